@@ -1,0 +1,38 @@
+"""Small array operations that several packages need."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxnn.core.protocols import PyTree
+
+
+def select(flags: ArrayLike | None, if_true: PyTree, if_false: PyTree) -> PyTree:
+    """`where` over two pytrees, with `flags` spanning each leaf's leading axes.
+
+    `None` stands for flags that are all true.
+    """
+    if flags is None:
+        return if_true
+
+    def choose(a: Array, b: Array) -> Array:
+        trailing = range(jnp.ndim(flags), max(jnp.ndim(a), jnp.ndim(b)))
+        return jnp.where(jnp.expand_dims(flags, tuple(trailing)), a, b)
+
+    return jax.tree.map(choose, if_true, if_false)
+
+
+def zero_masked(mask: ArrayLike | None, tree: PyTree) -> PyTree:
+    """Zero the entries where `mask` is false. Unlike a product, this also removes NaN."""
+    return select(mask, tree, jax.tree.map(jnp.zeros_like, tree))
+
+
+def cast_like(tree: PyTree, like: PyTree) -> PyTree:
+    """Give each leaf the dtype of its counterpart."""
+    return jax.tree.map(lambda a, b: jnp.asarray(a).astype(jnp.result_type(b)), tree, like)
+
+
+def add_bias(x: Array, bias: Array | None) -> Array:
+    """`x + bias` along the last axis, in a form that strict rank promotion allows."""
+    return x if bias is None else x + jnp.expand_dims(bias, tuple(range(x.ndim - 1)))

@@ -1,0 +1,93 @@
+"""Dense layers and embeddings."""
+
+import functools
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from jaxnn.core.arrays import add_bias
+from jaxnn.core.checks import as_indices, check_count, check_last_axis, check_params
+
+
+class DenseParams(struct.PyTreeNode):
+    """One column of weights, and one bias, for each output."""
+
+    weights: Float[Array, "inputs outputs"]
+    bias: Float[Array, " outputs"]
+
+
+@dataclass(frozen=True)
+class Dense:
+    """The affine map `v = x·W + b`.
+
+    >>> layer = Dense(inputs=3, outputs=2)
+    >>> layer.apply(layer.init(jax.random.key(0)), jnp.ones((7, 3))).shape
+    (7, 2)
+    """
+
+    inputs: int
+    outputs: int
+
+    def __post_init__(self) -> None:
+        check_count("inputs", self.inputs)
+        check_count("outputs", self.outputs)
+
+    def init(self, key: Array) -> DenseParams:
+        """Glorot weights and zero biases."""
+        weights = jax.nn.initializers.glorot_uniform()(key, (self.inputs, self.outputs))
+        return DenseParams(weights, jnp.zeros(self.outputs))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def apply(self, params: DenseParams, x: ArrayLike) -> Array:
+        """From `[..., inputs]` to `[..., outputs]`, in the parameters' dtype."""
+        check_params(self, params)
+        check_last_axis("x", x, self.inputs, "Flatten each example to one vector.")
+        return add_bias(jnp.asarray(x, params.weights.dtype) @ params.weights, params.bias)
+
+
+class EmbeddingParams(struct.PyTreeNode):
+    """One row for each token."""
+
+    table: Float[Array, "tokens features"]
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """A learnt vector for each token: `one_hot(token)·table`, without the product.
+
+    The table starts with a deviation of `scale`. It is small because rare tokens get few updates,
+    and would otherwise stay mostly noise.
+
+    >>> layer = Embedding(tokens=10, features=4)
+    >>> layer.apply(layer.init(jax.random.key(0)), jnp.array([[1, 2, 9]])).shape
+    (1, 3, 4)
+    """
+
+    tokens: int
+    features: int
+    scale: float = 0.05
+
+    def __post_init__(self) -> None:
+        check_count("tokens", self.tokens)
+        check_count("features", self.features)
+
+    def init(self, key: Array) -> EmbeddingParams:
+        """Normal entries."""
+        return EmbeddingParams(self.scale * jax.random.normal(key, (self.tokens, self.features)))
+
+    def apply(self, params: EmbeddingParams, tokens: ArrayLike) -> Array:
+        """From integers `[...]` to `[..., features]`.
+
+        A token out of range is an error. Under `jit`, where it cannot be seen, it gives NaN.
+        """
+        return self._look_up(params, as_indices("tokens", tokens, self.tokens))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _look_up(self, params: EmbeddingParams, tokens: Array) -> Array:
+        check_params(self, params)
+        return params.table.at[tokens].get(mode="fill", wrap_negative_indices=False)

@@ -1,0 +1,69 @@
+"""The derivatives of a cell's gate function, which JAX derives and the schedules store."""
+
+from typing import Any
+
+import jax
+from flax import struct
+from jax import Array
+
+from jaxnn.core import PyTree
+from jaxnn.core.arrays import select
+from jaxnn.recurrent.gated import GatedCell, GatedParams, Projection, hidden_of
+
+# The results of these are stored for the backward pass. Plain arithmetic is cheaper to redo.
+_WORTH_STORING = frozenset({"exp", "log", "log1p", "logistic", "rsqrt", "tanh"})
+
+
+class Pullback(struct.PyTreeNode):
+    """`jax.vjp` of one step's gates, as arrays that a scan can stack.
+
+    `h` and `params.extra` are left out, because the backward pass has them anyway.
+    """
+
+    stored: list[Array | None]
+    structure: Any = struct.field(pytree_node=False)
+    borrowed: tuple[int | None, ...] = struct.field(pytree_node=False)
+
+    def __call__(self, h: Array, extra: PyTree, d_state: PyTree) -> tuple:
+        """From the next state's gradient to those of (from_input, from_hidden, state, extra)."""
+        at_hand = jax.tree.leaves((h, extra))
+        pairs = zip(self.stored, self.borrowed, strict=True)
+        leaves = [leaf if index is None else at_hand[index] for leaf, index in pairs]
+        return jax.tree.unflatten(self.structure, leaves)(d_state)
+
+
+def update_with_pullback(
+    cell: GatedCell,
+    from_input: Projection,
+    from_hidden: Projection,
+    state: PyTree,
+    extra: PyTree,
+    mask: Array | None,
+) -> tuple[PyTree, Pullback]:
+    """One step of the gates, which masked rows sit out, and the way back through it."""
+
+    def update(from_input: Projection, from_hidden: Projection, old: PyTree, extra: PyTree) -> Any:
+        return select(mask, cell.update(from_input, from_hidden, old, extra), old)
+
+    frugal = jax.checkpoint(
+        update, prevent_cse=False, policy=lambda op, *_, **__: op.name in _WORTH_STORING
+    )
+    new, pull = jax.vjp(frugal, from_input, from_hidden, state, extra)
+    leaves, structure = jax.tree.flatten(pull)
+    at_hand = {id(leaf): i for i, leaf in enumerate(jax.tree.leaves((hidden_of(state), extra)))}
+    borrowed = tuple(at_hand.get(id(leaf)) for leaf in leaves)
+    stored = [None if id(leaf) in at_hand else leaf for leaf in leaves]
+    return new, Pullback(stored, structure, borrowed)
+
+
+def summed_gates(cell: GatedCell, params: GatedParams, x: Array, state: PyTree) -> list[bool]:
+    """Which gates only add their two projections, so that one gradient serves for both."""
+
+    def gradients(params: GatedParams, x: Array, state: PyTree) -> tuple:
+        projections = cell.project_input(params, x), cell.project_hidden(params, hidden_of(state))
+        new, pull = jax.vjp(lambda a, b: cell.update(a, b, state, params.extra), *projections)
+        return pull(new)
+
+    results = jax.make_jaxpr(gradients)(params, x, state).jaxpr.outvars
+    gates = cell.gate_count
+    return [a is b for a, b in zip(results[:gates], results[gates:], strict=True)]

@@ -1,0 +1,132 @@
+"""The gated cell: write the equations of one step, and `unroll` supplies the speed."""
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jaxtyping import Float
+
+from jaxnn.core import PyTree
+from jaxnn.core.arrays import add_bias, cast_like
+from jaxnn.core.checks import check_count, check_last_axis, check_params
+
+Projection: TypeAlias = Sequence[Float[Array, "*batch hidden"]]
+"""A layer's weighted sums, one array for each gate."""
+
+
+class GatedParams(struct.PyTreeNode):
+    """The weights of all gates side by side, in the order in which the cell unpacks them."""
+
+    input_weights: Float[Array, "inputs gates*hidden"]
+    hidden_weights: Float[Array, "hidden gates*hidden"]
+    bias: Float[Array, " gates*hidden"]
+    hidden_bias: Float[Array, " gates*hidden"] | None = None
+    """Only for cells that do more with the two projections than add them, such as the GRU."""
+    extra: PyTree = None
+    """Any other parameters of the gate function, such as peepholes."""
+
+
+@dataclass(frozen=True)
+class GatedCell(abc.ABC):
+    """A cell of the form `state' = gates(x·W + b, h·U, state)`.
+
+    A subclass sets `gate_count` and writes `gates`. The state is `h: [..., hidden]`, which is also
+    the output, or a tuple of arrays that starts with `h` (override `initial_state`).
+
+    >>> class Leaky(GatedCell):
+    ...     gate_count = 2
+    ...     def gates(self, from_input, from_hidden, h, extra):
+    ...         leak, candidate = map(jnp.add, from_input, from_hidden)
+    ...         return h + jax.nn.sigmoid(leak) * (jnp.tanh(candidate) - h)
+    >>> cell = Leaky(inputs=3, hidden=5)
+    >>> params = cell.init(jax.random.key(0))
+    >>> h, y = cell.step(params, cell.initial_state(params, ()), jnp.ones(3))
+    >>> y.shape
+    (5,)
+    """
+
+    inputs: int
+    hidden: int
+    gate_count: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        check_count("inputs", self.inputs)
+        check_count("hidden", self.hidden)
+
+    @abc.abstractmethod
+    def gates(
+        self, from_input: Projection, from_hidden: Projection, state: PyTree, extra: PyTree
+    ) -> PyTree:
+        """The next state, from the two projections, the state and `params.extra`."""
+
+    def init(self, key: Array) -> GatedParams:
+        """For each gate: Glorot input weights, orthogonal recurrent weights and a zero bias."""
+        input_keys, hidden_keys = jax.random.split(key, (2, self.gate_count))
+
+        def draw(initializer: jax.nn.initializers.Initializer, keys: Array, rows: int) -> Array:
+            gates = jax.vmap(lambda key: initializer(key, (rows, self.hidden)), out_axes=1)(keys)
+            return gates.reshape(rows, -1)
+
+        return GatedParams(
+            input_weights=draw(jax.nn.initializers.glorot_uniform(), input_keys, self.inputs),
+            hidden_weights=draw(jax.nn.initializers.orthogonal(), hidden_keys, self.hidden),
+            bias=jnp.zeros(self.gate_count * self.hidden),
+        )
+
+    def initial_state(self, params: GatedParams, batch_shape: tuple[int, ...]) -> PyTree:
+        """Zeros of shape `[*batch_shape, hidden]`."""
+        return jnp.zeros((*batch_shape, self.hidden), params.hidden_weights.dtype)
+
+    def step(
+        self, params: GatedParams, state: PyTree, x: Array, key: Array | None = None
+    ) -> tuple[PyTree, Array]:
+        """Read `x: [..., inputs]`; return the next state and `h: [..., hidden]`."""
+        check_params(self, params)
+        check_last_axis("x", x, self.inputs)
+        from_input = self.project_input(params, x)
+        from_hidden = self.project_hidden(params, hidden_of(state))
+        state = self.update(from_input, from_hidden, state, params.extra)
+        return state, hidden_of(state)
+
+    def project_input(self, params: GatedParams, x: Array) -> Projection:
+        """`x·W + b`, split by gate."""
+        return self._project(x, params.input_weights, params.bias)
+
+    def project_hidden(self, params: GatedParams, h: Array) -> Projection:
+        """`h·U`, plus the hidden bias if there is one, split by gate."""
+        return self._project(h, params.hidden_weights, params.hidden_bias)
+
+    def update(
+        self, from_input: Projection, from_hidden: Projection, state: PyTree, extra: PyTree
+    ) -> PyTree:
+        """`gates`, held to the structure and dtypes of the state."""
+        new = jax.tree.leaves(self.gates(from_input, from_hidden, state, extra))
+        old, structure = jax.tree.flatten(state)
+        if len(new) != len(old):
+            raise TypeError(
+                f"{type(self).__name__}.gates returned {len(new)} arrays for a state of "
+                f"{len(old)}. Return the next state alone, shaped as initial_state is."
+            )
+        return cast_like(jax.tree.unflatten(structure, new), state)
+
+    def _project(self, x: Array, weights: Array, bias: Array | None) -> Projection:
+        # Splitting before the bias is added keeps XLA's CPU loops vectorised.
+        sums = jnp.split(jnp.asarray(x, weights.dtype) @ weights, self.gate_count, axis=-1)
+        return sums if bias is None else list(map(add_bias, sums, jnp.split(bias, self.gate_count)))
+
+
+def hidden_of(state: PyTree) -> Array:
+    """The part of a gated cell's state that is output and fed back."""
+    if isinstance(state, tuple | list):
+        return state[0]
+    if not hasattr(state, "shape"):
+        raise TypeError(
+            f"A gated cell's state must be an array h or a tuple that starts with h, "
+            f"got {type(state).__name__}."
+        )
+    return state

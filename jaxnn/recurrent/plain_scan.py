@@ -1,0 +1,46 @@
+"""The time loop that defines what `unroll` means. Every faster schedule must equal it."""
+
+from typing import NamedTuple
+
+from jax import Array, lax
+from jaxtyping import Bool
+
+from jaxnn.core import Cell, PyTree
+from jaxnn.core.arrays import cast_like, select, zero_masked
+
+
+class Operands(NamedTuple):
+    """What the loop can be differentiated by. Time comes first, in the order of processing."""
+
+    params: PyTree
+    xs: Array
+    state: PyTree
+    restart: PyTree
+    """The state that a reset restores."""
+
+
+class Flags(NamedTuple):
+    """What the loop does at each step; `None` for no masks or no resets."""
+
+    mask: Bool[Array, "time *batch"] | None
+    reset: Bool[Array, "time *batch"] | None
+
+
+def apply_reset(reset: Array | None, restart: PyTree, state: PyTree) -> PyTree:
+    """The state that enters a step."""
+    return state if reset is None else select(reset, restart, state)
+
+
+def plain_scan(
+    cell: Cell, operands: Operands, flags: Flags, keys: Array | None = None
+) -> tuple[PyTree, PyTree]:
+    """Call `cell.step` at each time; return the last state and all outputs."""
+
+    def step(state: PyTree, now: tuple[Array, Flags, Array | None]) -> tuple[PyTree, PyTree]:
+        x, (mask, reset), key = now
+        state = apply_reset(reset, operands.restart, state)
+        new, y = cell.step(operands.params, state, x, key)
+        return select(mask, cast_like(new, state), state), y
+
+    state, ys = lax.scan(step, operands.state, (operands.xs, flags, keys))
+    return state, zero_masked(flags.mask, ys)

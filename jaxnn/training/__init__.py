@@ -1,0 +1,17 @@
+"""Training for any pytree of parameters."""
+
+from jaxnn.training.driver import DivergenceError, Run, fit
+from jaxnn.training.evaluation import evaluate
+from jaxnn.training.objectives import TruncatedBPTT
+from jaxnn.training.step import TrainState, init_training, train_step
+
+__all__ = [
+    "DivergenceError",
+    "Run",
+    "TrainState",
+    "TruncatedBPTT",
+    "evaluate",
+    "fit",
+    "init_training",
+    "train_step",
+]
