@@ -33,6 +33,7 @@ def cast_like(tree: PyTree, like: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.asarray(a).astype(jnp.result_type(b)), tree, like)
 
 
-def add_bias(x: Array, bias: Array | None) -> Array:
-    """`x + bias` along the last axis, in a form that strict rank promotion allows."""
-    return x if bias is None else x + jnp.expand_dims(bias, tuple(range(x.ndim - 1)))
+def add_bias(x: Array, bias: Array | None, axis: int = -1) -> Array:
+    """`x + bias` along one axis, in a form that strict rank promotion allows."""
+    others = [other for other in range(x.ndim) if other != axis % x.ndim]
+    return x if bias is None else x + jnp.expand_dims(bias, others)

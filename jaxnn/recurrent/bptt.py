@@ -12,19 +12,19 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float
 
 from jaxnn.core import PyTree
 from jaxnn.core.arrays import zero_masked
 from jaxnn.recurrent.gate_derivatives import Pullback, summed_gates
-from jaxnn.recurrent.gated import GatedCell
+from jaxnn.recurrent.gated import GatedCell, GatedParams
+from jaxnn.recurrent.layouts import Rows
 from jaxnn.recurrent.plain_scan import Flags, Operands
 
 
 class Tape(NamedTuple):
     """What the forward pass leaves of every step: the `h` that entered it, and its pullback."""
 
-    hidden: Float[Array, "time batch hidden"]
+    hidden: Array
     pullbacks: Pullback
 
 
@@ -33,11 +33,12 @@ class _Gradients(NamedTuple):
 
     state: PyTree
     restart: PyTree
-    params: PyTree
+    extra: PyTree
 
 
 def backpropagate(
     cell: GatedCell,
+    layout: Rows,
     operands: Operands,
     flags: Flags,
     tape: Tape,
@@ -48,74 +49,84 @@ def backpropagate(
 ) -> Operands:
     """The gradient of every operand, from those of the last state and of the outputs.
 
-    `chunk` steps share each product; `unroll` steps share an iteration of the loop.
+    The tape lies in `layout`. `chunk` steps share each product, and `unroll` steps share an
+    iteration of the loop.
     """
-    params, xs = operands.params, operands.xs
+    params, time = operands.params, len(operands.xs)
     d_last_state, d_ys = d_outputs
-    per_step = tape, flags.reset, zero_masked(flags.mask, d_ys)
-    summed = summed_gates(cell, params, xs[0], operands.state)
-    back_weights = params.hidden_weights.T
+    xs, d_ys = layout.arrange((operands.xs, zero_masked(flags.mask, d_ys)), 1)
+    per_step = tape, flags.reset, d_ys
+    summed = summed_gates(cell, params, operands.xs[0], operands.state)
+    to_input, to_hidden = (
+        layout.orient(w.T) for w in (params.input_weights, params.hidden_weights)
+    )
 
     def step(d: _Gradients, now: tuple) -> tuple[_Gradients, tuple]:
         (h, pullback), reset, d_y = now
         d_from_input, d_from_hidden, d_state, d_extra = pullback(
             h, params.extra, _add_to_hidden(d.state, d_y)
         )
-        delta = jnp.concatenate(d_from_hidden, axis=-1)
-        d_state = _add_to_hidden(d_state, delta @ back_weights)
-        d = d._replace(state=d_state, params=_add(d.params, d_extra))
+        delta = layout.join(d_from_hidden)
+        d_state = _add_to_hidden(d_state, layout.product(delta, to_hidden))
+        d_restart = d.restart
         if reset is not None:
-            d_restart = _add(d.restart, zero_masked(reset, d_state))
-            d = d._replace(state=zero_masked(~reset, d_state), restart=d_restart)
-        return d, (delta, [None if s else g for s, g in zip(summed, d_from_input, strict=True)])
+            d_restart = layout.select(reset, _add(d_restart, d_state), d_restart)
+            d_state = layout.select(reset, _zeros_like(d_state), d_state)
+        own = [None if s else g for s, g in zip(summed, d_from_input, strict=True)]
+        return _Gradients(d_state, d_restart, _add(d.extra, d_extra)), (delta, own)
 
-    def run_chunk(d: _Gradients, start: Array | int, length: int) -> tuple[_Gradients, Array]:
-        def step_at(d: _Gradients, t: Array) -> tuple[_Gradients, tuple]:
-            return step(d, jax.tree.map(lambda a: _at(a, t), per_step))
+    def step_at(d: _Gradients, t: Array) -> tuple[_Gradients, tuple]:
+        return step(d, jax.tree.map(lambda a: _at(a, t), per_step))
 
-        # The loop sums only the extra parameters' gradient; the products below give the rest.
-        inner = d._replace(params=d.params.extra)
-        if length == len(xs):
-            inner, deltas = lax.scan(step, inner, per_step, reverse=True, unroll=unroll)
+    def run_chunk(carry: tuple, start: Array | int, length: int = chunk) -> tuple[tuple, Array]:
+        d, d_weights = carry
+        if length == time:
+            d, deltas = lax.scan(step, d, per_step, reverse=True, unroll=unroll)
         else:  # Steps read the tape where it lies: slicing out a chunk would copy it.
             times = start + jnp.arange(length)
-            inner, deltas = lax.scan(step_at, inner, times, reverse=True, unroll=unroll)
+            d, deltas = lax.scan(step_at, d, times, reverse=True, unroll=unroll)
 
+        hidden_delta, input_delta = deltas[0], _input_delta(layout, *deltas)
         x, h = (lax.dynamic_slice_in_dim(a, start, length) for a in (xs, tape.hidden))
-        hidden_delta, input_delta = deltas[0], _input_delta(*deltas)
-        d_params = params.replace(
-            input_weights=_sum_of_outer_products(x, input_delta),
-            hidden_weights=_sum_of_outer_products(h, hidden_delta),
-            bias=input_delta.sum((0, 1)),
-            hidden_bias=None if params.hidden_bias is None else hidden_delta.sum((0, 1)),
-            extra=None,
+        from_chunk = GatedParams(
+            layout.outer_sum(x, input_delta),
+            layout.outer_sum(h.astype(x.dtype), hidden_delta),
+            layout.restore(input_delta, 1).sum((0, 1)),
+            None if params.hidden_bias is None else layout.restore(hidden_delta, 1).sum((0, 1)),
         )
-        d_params = _add(d.params.replace(extra=None), d_params).replace(extra=inner.params)
-        return inner._replace(params=d_params), input_delta @ params.input_weights.T
+        return (d, _add(d_weights, from_chunk)), layout.product(input_delta, to_input)
 
-    d = _Gradients(d_last_state, *jax.tree.map(jnp.zeros_like, (operands.restart, params)))
-    chunk = min(chunk, len(xs))
-    whole = len(xs) - len(xs) % chunk
-    d_xs = []
-    if whole < len(xs):
-        d, d_tail = run_chunk(d, whole, len(xs) - whole)
-        d_xs.append(d_tail)
-    starts = jnp.arange(0, whole, chunk)
-    d, d_chunks = lax.scan(lambda d, start: run_chunk(d, start, chunk), d, starts, reverse=True)
-    d_xs.insert(0, d_chunks.reshape(whole, *xs.shape[1:]))
-    return Operands(d.params, jnp.concatenate(d_xs), d.state, d.restart)
+    d_state, d_restart = layout.arrange((d_last_state, _zeros_like(operands.restart)), 0)
+    d = _Gradients(d_state, d_restart, _zeros_like(params.extra))
+    carry = d, _zeros_like(_oriented(layout, params.replace(extra=None)))
+    whole = time - time % chunk
+    d_tail = []
+    if whole < time:
+        carry, d_x = run_chunk(carry, whole, time - whole)
+        d_tail.append(d_x)
+    (d, d_weights), d_xs = lax.scan(run_chunk, carry, jnp.arange(0, whole, chunk), reverse=True)
+    d_xs = jnp.concatenate([d_xs.reshape(whole, *xs.shape[1:]), *d_tail])
+    d_params = _oriented(layout, d_weights).replace(extra=d.extra)
+    return Operands(d_params, layout.restore(d_xs, 1), *layout.restore((d.state, d.restart), 0))
 
 
-def _input_delta(hidden_delta: Array, own: list[Array | None]) -> Array:
+def _input_delta(layout: Rows, hidden_delta: Array, own: list[Array | None]) -> Array:
     """The input projection's gradient: the hidden one's, but for the gates that have their own."""
     if all(gate is None for gate in own):
         return hidden_delta
-    shared = jnp.split(hidden_delta, len(own), axis=-1)
-    return jnp.concatenate([s if o is None else o for s, o in zip(shared, own, strict=True)], -1)
+    shared = jnp.split(hidden_delta, len(own), layout.feature_axis)
+    return layout.join([s if o is None else o for s, o in zip(shared, own, strict=True)])
 
 
-def _sum_of_outer_products(a: Array, b: Array) -> Array:
-    return a.reshape(-1, a.shape[-1]).astype(b.dtype).T @ b.reshape(-1, b.shape[-1])
+def _oriented(layout: Rows, params: GatedParams) -> GatedParams:
+    return params.replace(
+        input_weights=layout.orient(params.input_weights),
+        hidden_weights=layout.orient(params.hidden_weights),
+    )
+
+
+def _zeros_like(tree: PyTree) -> PyTree:
+    return jax.tree.map(jnp.zeros_like, tree)
 
 
 def _add_to_hidden(state: PyTree, amount: Array) -> PyTree:

@@ -1,5 +1,6 @@
 """The derivatives of a cell's gate function, which JAX derives and the schedules store."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,8 +8,8 @@ from flax import struct
 from jax import Array
 
 from jaxnn.core import PyTree
-from jaxnn.core.arrays import select
 from jaxnn.recurrent.gated import GatedCell, GatedParams, Projection, hidden_of
+from jaxnn.recurrent.layouts import Rows
 
 # The results of these are stored for the backward pass. Plain arithmetic is cheaper to redo.
 _WORTH_STORING = frozenset({"exp", "log", "log1p", "logistic", "rsqrt", "tanh"})
@@ -34,6 +35,7 @@ class Pullback(struct.PyTreeNode):
 
 def update_with_pullback(
     cell: GatedCell,
+    layout: Rows,
     from_input: Projection,
     from_hidden: Projection,
     state: PyTree,
@@ -43,7 +45,8 @@ def update_with_pullback(
     """One step of the gates, which masked rows sit out, and the way back through it."""
 
     def update(from_input: Projection, from_hidden: Projection, old: PyTree, extra: PyTree) -> Any:
-        return select(mask, cell.update(from_input, from_hidden, old, extra), old)
+        gates = layout.per_sequence(functools.partial(cell.update, extra=extra))
+        return layout.select(mask, gates(from_input, from_hidden, old), old)
 
     frugal = jax.checkpoint(
         update, prevent_cse=False, policy=lambda op, *_, **__: op.name in _WORTH_STORING

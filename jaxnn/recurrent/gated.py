@@ -114,10 +114,15 @@ class GatedCell(abc.ABC):
             )
         return cast_like(jax.tree.unflatten(structure, new), state)
 
-    def _project(self, x: Array, weights: Array, bias: Array | None) -> Projection:
+    def split_gates(self, sums: Array, bias: Array | None, axis: int = -1) -> Projection:
+        """`sums + bias`, one array for each gate."""
         # Splitting before the bias is added keeps XLA's CPU loops vectorised.
-        sums = jnp.split(jnp.asarray(x, weights.dtype) @ weights, self.gate_count, axis=-1)
-        return sums if bias is None else list(map(add_bias, sums, jnp.split(bias, self.gate_count)))
+        gates = jnp.split(sums, self.gate_count, axis)
+        biases = [None] * len(gates) if bias is None else jnp.split(bias, len(gates))
+        return [add_bias(gate, part, axis) for gate, part in zip(gates, biases, strict=True)]
+
+    def _project(self, x: Array, weights: Array, bias: Array | None) -> Projection:
+        return self.split_gates(jnp.asarray(x, weights.dtype) @ weights, bias)
 
 
 def hidden_of(state: PyTree) -> Array:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +14,17 @@ from jaxnn.recurrent.bptt import Tape, backpropagate
 from jaxnn.recurrent.custom_backward import with_backward_pass
 from jaxnn.recurrent.gate_derivatives import update_with_pullback
 from jaxnn.recurrent.gated import GatedCell, Projection, hidden_of
+from jaxnn.recurrent.layouts import Columns, Rows
 from jaxnn.recurrent.plain_scan import Flags, Operands, apply_reset, plain_scan
 
 Schedule: TypeAlias = Literal["plain", "stepwise", "hoisted"]
 
-# On a CPU, a product with this few rows is too small to pay for reading its weights.
-_LARGEST_HOISTED_CPU_BATCH = 8
+# On a CPU, hoisting pays only while launching a step's kernels costs more than running them.
+_LARGEST_HOISTED_CPU_STATE = 64
 # Rows enough for an efficient product, and few enough to stay in a CPU's cache.
 _CHUNK_ROWS = 640
+# From this batch size on, the products are faster with a sequence in each column.
+_FEWEST_COLUMNS = 32
 # An accelerator pays for every iteration of a loop; a CPU runs longer bodies more slowly.
 _ACCELERATOR_UNROLL = 4
 
@@ -40,9 +43,8 @@ def choose_schedule(cell: Cell, batch_shape: tuple[int, ...]) -> Schedule:
     """
     if not is_gated(cell):
         return "plain"
-    if _on_cpu() and math.prod(batch_shape) > _LARGEST_HOISTED_CPU_BATCH:
-        return "stepwise"
-    return "hoisted"
+    state_size = math.prod(batch_shape) * cast(GatedCell, cell).hidden
+    return "stepwise" if _on_cpu() and state_size > _LARGEST_HOISTED_CPU_STATE else "hoisted"
 
 
 def gated_scan(
@@ -59,26 +61,41 @@ def gated_scan(
 
 def _stepwise_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, Tape]:
     """Do all of a step's work while its arrays are in cache, and store the activations."""
-    params = operands.params
+    params, layout = operands.params, _stepwise_layout(operands)
+    input_weights, hidden_weights = map(
+        layout.orient, (params.input_weights, params.hidden_weights)
+    )
+    start, restart = layout.arrange((operands.state, operands.restart), 0)
 
-    def step(state: PyTree, now: tuple[Array, Flags]) -> tuple[PyTree, tuple[Array, Tape]]:
+    def step(state: PyTree, now: tuple[Array, Flags]) -> tuple[PyTree, tuple]:
         x, (mask, reset) = now
-        state = apply_reset(reset, operands.restart, state)
+        state = state if reset is None else layout.select(reset, restart, state)
         h = hidden_of(state)
-        projections = cell.project_input(params, x), cell.project_hidden(params, h)
-        state, pullback = update_with_pullback(cell, *projections, state, params.extra, mask)
-        return state, (hidden_of(state), Tape(h, pullback))
+        from_input = layout.project(cell, x, input_weights, params.bias)
+        from_hidden = layout.project(cell, h, hidden_weights, params.hidden_bias)
+        state, pullback = update_with_pullback(
+            cell, layout, from_input, from_hidden, state, params.extra, mask
+        )
+        return state, (None if reset is None else hidden_of(state), Tape(h, pullback))
 
-    state, stacked = lax.scan(step, operands.state, (operands.xs, flags))
+    state, stacked = lax.scan(step, start, (layout.arrange(operands.xs, 1), flags))
     ys, tape = stacked
-    return (state, zero_masked(flags.mask, ys)), tape
+    if ys is None:  # without resets, each step's output is what enters the next
+        ys = jnp.concatenate([tape.hidden[1:], hidden_of(state)[None]])
+    return (layout.restore(state, 0), zero_masked(flags.mask, layout.restore(ys, 1))), tape
 
 
 def _stepwise_backward(
     cell: GatedCell, operands: Operands, flags: Flags, tape: Tape, d_outputs: tuple
 ) -> Operands:
-    chunk = max(1, _CHUNK_ROWS // operands.xs.shape[1])
-    return backpropagate(cell, operands, flags, tape, d_outputs, chunk=chunk, unroll=1)
+    time, batch, _ = operands.xs.shape
+    chunk = min(time, max(1, _CHUNK_ROWS // batch))
+    layout = _stepwise_layout(operands)
+    return backpropagate(cell, layout, operands, flags, tape, d_outputs, chunk=chunk, unroll=1)
+
+
+def _stepwise_layout(operands: Operands) -> Rows:
+    return Columns() if operands.xs.shape[1] >= _FEWEST_COLUMNS else Rows()
 
 
 def _hoisted_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, tuple]:
@@ -107,12 +124,22 @@ def _hoisted_backward(
         state = apply_reset(now.reset, operands.restart, state)
         h = hidden_of(state)
         projections = from_input, cell.project_hidden(params, h)
-        return Tape(h, update_with_pullback(cell, *projections, state, params.extra, now.mask)[1])
+        _, pullback = update_with_pullback(
+            cell, Rows(), *projections, state, params.extra, now.mask
+        )
+        return Tape(h, pullback)
 
     earlier = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[:-1]]), operands.state, states)
     tape = jax.vmap(record)(from_inputs, earlier, flags)
     return backpropagate(
-        cell, operands, flags, tape, d_outputs, chunk=len(operands.xs), unroll=_hoisted_unroll()
+        cell,
+        Rows(),
+        operands,
+        flags,
+        tape,
+        d_outputs,
+        chunk=len(operands.xs),
+        unroll=_hoisted_unroll(),
     )
 
 

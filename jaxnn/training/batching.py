@@ -6,10 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxnn.core import Objective, PyTree
 from jaxnn.core.checks import check_count
 from jaxnn.training.objectives import window_of
+
+_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,21 @@ def prepare(
     length = shape[axis]
     size = min(window or batch_size or length, length)
     batching = Batching(axis, length, int(size), shuffle and window is None and size < length)
-    return jax.tree.map(jnp.asarray, data), batching
+    return jax.tree.map(_to_device, data), batching
+
+
+def _to_device(array: ArrayLike) -> Array:
+    if isinstance(array, Array):
+        return array
+    # A CPU device adopts an aligned buffer as it is, and NumPy fills one several times faster
+    # than JAX would make its own copy.
+    source = np.asarray(array)
+    dtype = jax.dtypes.canonicalize_dtype(source.dtype)
+    size = source.size * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    aligned = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(source.shape)
+    aligned[...] = source
+    return jax.device_put(aligned)
 
 
 def _common_shape(name: str, data: PyTree, axes: int) -> tuple[int, ...]:
@@ -80,6 +97,8 @@ def _common_shape(name: str, data: PyTree, axes: int) -> tuple[int, ...]:
                 f"{label} must be an array {layout}, got a {type(leaf).__name__} of shape "
                 f"{list(np.shape(leaf))}. Turn lists of numbers into arrays with np.asarray."
             )
+        if not isinstance(leaf, Array) and np.asarray(leaf).dtype.kind in "OSUMm":
+            raise TypeError(f"{label} must hold numbers. Encode text, dates and missing values.")
         shapes[label] = np.shape(leaf)[:axes]
     if len(set(shapes.values())) > 1:
         found = ", ".join(f"{label} has {list(shape)}" for label, shape in shapes.items())

@@ -1,0 +1,1 @@
+"""jaxnn beside its peers. Run `python -m benchmarks --help`."""

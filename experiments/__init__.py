@@ -1,0 +1,1 @@
+"""Experiments on real data. Run one with `python -m experiments.<name> --help`."""

@@ -1,0 +1,91 @@
+"""The two ways that a batch can lie in memory during a time loop.
+
+A CPU's matrix product repacks its right operand on every call. With a sequence in each row, that
+operand is the weights. With a sequence in each column it is the activations, which are smaller,
+but the product then needs many columns to fill its vectors.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxnn.core import PyTree
+from jaxnn.core.arrays import select
+from jaxnn.recurrent.gated import GatedCell, Projection
+
+
+class Rows:
+    """Activations `[batch, features]` and weights `[from, to]`, as everywhere else."""
+
+    feature_axis = -1
+
+    def arrange(self, tree: PyTree, batch_axis: int) -> PyTree:
+        """Activations, from the usual layout to this one."""
+        return tree
+
+    def restore(self, tree: PyTree, batch_axis: int) -> PyTree:
+        """The inverse of `arrange`."""
+        return tree
+
+    def orient(self, weights: Array) -> Array:
+        """Weights, from the usual layout to this one or back."""
+        return weights
+
+    def product(self, x: Array, weights: Array) -> Array:
+        """`x·W`."""
+        return x @ weights
+
+    def outer_sum(self, x: Array, delta: Array) -> Array:
+        """`Σ_t x_tᵀ·δ_t` over a leading time axis."""
+        return x.reshape(-1, x.shape[-1]).T @ delta.reshape(-1, delta.shape[-1])
+
+    def join(self, gates: Projection) -> Array:
+        """All gates in one array."""
+        return jnp.concatenate(gates, self.feature_axis)
+
+    def per_sequence(self, function: Callable) -> Callable:
+        """A function of activations in the usual layout, applied to them in this one."""
+        return function
+
+    def select(self, flags: Array | None, if_true: PyTree, if_false: PyTree) -> PyTree:
+        """One of two states for each sequence."""
+        return self.per_sequence(select)(flags, if_true, if_false)
+
+    def project(self, cell: GatedCell, x: Array, weights: Array, bias: Array | None) -> Projection:
+        """A projection of the cell's, with oriented weights."""
+        sums = self.product(x.astype(weights.dtype), weights)
+        return cell.split_gates(sums, bias, self.feature_axis)
+
+
+class Columns(Rows):
+    """Activations `[features, batch]` and weights `[to, from]`."""
+
+    feature_axis = -2
+
+    def arrange(self, tree: PyTree, batch_axis: int) -> PyTree:
+        return jax.tree.map(lambda a: jnp.moveaxis(a, batch_axis, -1), tree)
+
+    def restore(self, tree: PyTree, batch_axis: int) -> PyTree:
+        return jax.tree.map(lambda a: jnp.moveaxis(a, -1, batch_axis), tree)
+
+    def orient(self, weights: Array) -> Array:
+        return weights.T
+
+    def product(self, x: Array, weights: Array) -> Array:
+        return jnp.einsum("of,...fb->...ob", weights, x)
+
+    def outer_sum(self, x: Array, delta: Array) -> Array:
+        x, delta = x.swapaxes(1, 2), delta.swapaxes(0, 1)
+        return delta.reshape(len(delta), -1) @ x.reshape(-1, x.shape[-1])
+
+    def join(self, gates: Projection) -> Array:
+        # XLA would fuse a concatenation along this axis into a loop that is not vectorised.
+        joined = jnp.empty_like(super().join(gates))
+        for index, gate in enumerate(gates):
+            joined = lax.dynamic_update_slice_in_dim(joined, gate, index * gate.shape[-2], -2)
+        return joined
+
+    def per_sequence(self, function: Callable) -> Callable:
+        return jax.vmap(function, in_axes=-1, out_axes=-1)
