@@ -19,7 +19,7 @@ class Config:
     hidden: tuple[int, ...] = (512, 512)
     dropout: float = 0.3
     input_dropout: float = 0.25
-    epochs: int = 80
+    epochs: int = 100
     batch_size: int = 200
     learning_rate: float = 2e-3
     weight_decay: float = 0.1
@@ -27,8 +27,11 @@ class Config:
 
 
 def train(mlp: jaxnn.MLP, config: Config, data: Labelled, validation: Labelled) -> jaxnn.Run:
-    def loss(params: MLPParams, batch: Labelled, key: Array | None) -> jaxnn.Mean:
-        return jaxnn.cross_entropy(mlp.apply(params, batch.inputs, key), batch.labels)
+    def loss(params: MLPParams, batch: Labelled, key: Array | None) -> jaxnn.Mean | Array:
+        logits = mlp.apply(params, batch.inputs, key)
+        if key is None:  # in validation, so that the error rate chooses the epoch
+            return (logits.argmax(-1) != batch.labels).mean()
+        return jaxnn.cross_entropy(logits, batch.labels)
 
     steps = config.epochs * -(-len(data.labels) // config.batch_size)
     rate = optax.warmup_cosine_decay_schedule(0, config.learning_rate, steps // 20, steps)

@@ -30,7 +30,7 @@ def zero_masked(mask: ArrayLike | None, tree: PyTree) -> PyTree:
 
 def cast_like(tree: PyTree, like: PyTree) -> PyTree:
     """Give each leaf the dtype of its counterpart."""
-    return jax.tree.map(lambda a, b: jnp.asarray(a).astype(jnp.result_type(b)), tree, like)
+    return jax.tree.map(lambda a, b: jnp.asarray(a, jnp.result_type(b)), tree, like)
 
 
 def add_bias(x: Array, bias: Array | None, axis: int = -1) -> Array:

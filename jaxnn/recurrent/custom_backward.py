@@ -1,53 +1,64 @@
-"""A backward pass of our own that, unlike `jax.custom_vjp`, keeps every other transform."""
+"""A backward pass of our own that, unlike `jax.custom_vjp`, keeps every other transform.
+
+`jax.custom_jvp` cannot serve either: under `vmap` inside `jit`, it assumes that a rule puts the
+batch axis where the function does, and two different schedules need not.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxnn.core import PyTree
 
-# The linear map from input tangents to output tangents. It is evaluated, differentiated and
-# batched as `push`; only when reverse mode transposes it does `pull` run instead.
-_tangent_map = Primitive("tangent_map")
-_tangent_map.multiple_results = True
+# Computes `fast(*arrays)`. It is differentiated and transposed as `slow`, the same function in
+# plain JAX, unless it has a `jvp` or `transpose` rule of its own.
+_shortcut = Primitive("shortcut")
+_shortcut.multiple_results = True
 
 
-def _evaluate(*args: Array, push: Callable, **_: Any) -> list[Array]:
-    return push(*args)
+def _evaluate(*args: Array, fast: Callable, **_: Any) -> list[Array]:
+    return fast(*args)
 
 
-def _output_types(*args: Any, push: Callable, out_types: Sequence, **_: Any) -> list:
-    return list(out_types)
+def _output_types(*args: Any, fast: Callable, **_: Any) -> list:
+    return jax.make_jaxpr(fast)(*args).out_avals
 
 
-def _differentiate(args: Sequence, tangents: Sequence, *, push: Callable, **_: Any) -> tuple:
-    return jax.jvp(push, tuple(args), tuple(map(ad.instantiate_zeros, tangents)))
+def _jvp(args: Sequence, tangents: Sequence, *, slow: Callable, jvp: Any, **_: Any) -> tuple:
+    args, tangents = tuple(args), tuple(map(ad.instantiate_zeros, tangents))
+    return jvp(args, tangents) if jvp else jax.jvp(slow, args, tangents)
 
 
-def _batch(args: Sequence, axes: Sequence, *, push: Callable, **_: Any) -> tuple:
-    outputs = jax.vmap(push, tuple(axes))(*args)
+def _transpose(cotangents: Sequence, *args: Any, slow: Callable, transpose: Any, **_: Any) -> list:
+    linear = list(map(ad.is_undefined_primal, args))
+    at = [jnp.zeros_like(a.aval) if wanted else a for a, wanted in zip(args, linear, strict=True)]
+    cotangents = list(map(ad.instantiate_zeros, cotangents))
+    gradients = transpose(at, cotangents) if transpose else jax.vjp(slow, *at)[1](cotangents)
+    return [g if wanted else None for g, wanted in zip(gradients, linear, strict=True)]
+
+
+def _batch(args: Sequence, axes: Sequence, *, fast: Callable, slow: Callable, **_: Any) -> tuple:
+    fast, slow = (jax.vmap(function, tuple(axes)) for function in (fast, slow))
+    outputs = _shortcut.bind(*args, fast=fast, slow=slow, jvp=None, transpose=None)
     return outputs, [0] * len(outputs)
 
 
-def _transpose(cotangents: Sequence, *args: Any, pull: Callable, fixed: int, **_: Any) -> list:
-    gradients = pull(args[:fixed], list(map(ad.instantiate_zeros, cotangents)))
-    wanted = map(ad.is_undefined_primal, args[fixed:])
-    return [None] * fixed + [g if w else None for g, w in zip(gradients, wanted, strict=True)]
+_shortcut.def_impl(_evaluate)
+_shortcut.def_abstract_eval(_output_types)
+mlir.register_lowering(_shortcut, mlir.lower_fun(_evaluate, multiple_results=True))
+ad.primitive_jvps[_shortcut] = _jvp
+ad.primitive_transposes[_shortcut] = _transpose
+batching.primitive_batchers[_shortcut] = _batch
 
 
-_tangent_map.def_impl(_evaluate)
-_tangent_map.def_abstract_eval(_output_types)
-mlir.register_lowering(_tangent_map, mlir.lower_fun(_evaluate, multiple_results=True))
-ad.primitive_jvps[_tangent_map] = _differentiate
-ad.primitive_transposes[_tangent_map] = _transpose
-batching.primitive_batchers[_tangent_map] = _batch
-
-
-def with_backward_pass(reference: Callable, forward: Callable, backward: Callable) -> Callable:
+def with_backward_pass(
+    reference: Callable, forward: Callable, backward: Callable, operands: PyTree, flags: PyTree
+) -> PyTree:
     """`reference(operands, flags)`, computed by `forward` and back-propagated by `backward`.
 
     Forward mode, second derivatives and the gradient of a `vmap` differentiate `reference`.
@@ -57,45 +68,57 @@ def with_backward_pass(reference: Callable, forward: Callable, backward: Callabl
         reference: `(operands, flags) -> outputs`, in plain JAX.
         forward: `(operands, flags) -> (outputs, saved)`.
         backward: `(operands, flags, saved, d_outputs) -> d_operands`.
+        operands: arrays of floats.
+        flags: arrays that are not differentiated.
     """
+    # The rules run later, perhaps outside the caller's `with jax.default_matmul_precision(...)`.
+    as_called = jax.default_matmul_precision(jax.config.values["jax_default_matmul_precision"])
+    reference, forward, backward = map(as_called, (reference, forward, backward))
+    forward = jax.jit(forward)  # traced once for all its uses
+    outputs_like = jax.eval_shape(forward, operands, flags)[0]
 
-    @jax.custom_jvp
-    def gradient(operands: PyTree, flags: PyTree, saved: PyTree, d_outputs: PyTree) -> PyTree:
-        return backward(operands, flags, saved, d_outputs)
+    def call(fast: Callable, slow: Callable, args: tuple, like: PyTree, **rules: Callable) -> Any:
+        """Bind the primitive to functions of pytrees, whose result is structured as `like` is."""
+        leaves, structure = jax.tree.flatten(args)
 
-    @gradient.defjvp
-    def second_derivative(primals: tuple, tangents: tuple) -> tuple:
-        def reference_gradient(operands: PyTree, flags: PyTree, _: PyTree, d: PyTree) -> PyTree:
-            return jax.vjp(lambda operands: reference(operands, flags), operands)[1](d)[0]
+        def flat(function: Callable) -> Callable:
+            return lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
 
-        return jax.jvp(reference_gradient, primals, tangents)
-
-    @jax.custom_jvp
-    def function(operands: PyTree, flags: PyTree) -> PyTree:
-        return forward(operands, flags)[0]
-
-    @function.defjvp
-    def first_derivative(primals: tuple, tangents: tuple) -> tuple:
-        outputs, saved = forward(*primals)
-        fixed, fixed_tree = jax.tree.flatten((*primals, saved))
-        linear, linear_tree = jax.tree.flatten(tangents[0])
-        output_leaves, output_tree = jax.tree.flatten(outputs)
-        count = len(fixed)
-
-        def push(*args: Array) -> list[Array]:
-            operands, flags, _ = jax.tree.unflatten(fixed_tree, args[:count])
-            direction = jax.tree.unflatten(linear_tree, args[count:])
-            _, tangent = jax.jvp(lambda at: reference(at, flags), (operands,), (direction,))
-            return jax.tree.leaves(tangent)
-
-        def pull(fixed: Sequence[Array], cotangents: list[Array]) -> list[Array]:
-            d_outputs = jax.tree.unflatten(output_tree, cotangents)
-            return jax.tree.leaves(gradient(*jax.tree.unflatten(fixed_tree, fixed), d_outputs))
-
-        types = tuple(jax.typeof(leaf) for leaf in output_leaves)
-        pushed = _tangent_map.bind(
-            *fixed, *linear, push=push, pull=pull, fixed=count, out_types=types
+        results = _shortcut.bind(
+            *leaves, fast=flat(fast), slow=flat(slow), **{"jvp": None, "transpose": None} | rules
         )
-        return outputs, jax.tree.unflatten(output_tree, pushed)
+        return _shaped_like(like, results)
 
-    return function
+    def push(operands: PyTree, flags: PyTree, saved: PyTree, direction: PyTree) -> PyTree:
+        return jax.jvp(lambda at: reference(at, flags), (operands,), (direction,))[1]
+
+    def pull(operands: PyTree, flags: PyTree, saved: PyTree, d_outputs: PyTree) -> PyTree:
+        return jax.vjp(lambda at: reference(at, flags), operands)[1](d_outputs)[0]
+
+    inputs_like = _skeleton((operands, flags))
+
+    def jvp(leaves: Sequence, tangents: Sequence) -> tuple[list, list]:
+        inputs, (direction, _) = (_shaped_like(inputs_like, a) for a in (leaves, tangents))
+        outputs, saved = forward(*inputs)
+        args = (*inputs, saved, direction)
+        args_like = _skeleton(args)
+
+        def transpose(leaves: Sequence, cotangents: Sequence) -> list:
+            *known, direction = _shaped_like(args_like, leaves)
+            d_outputs = _shaped_like(outputs_like, cotangents)
+            gradient = call(backward, pull, (*known, d_outputs), direction)
+            return [None] * len(jax.tree.leaves(known)) + jax.tree.leaves(gradient)
+
+        pushed = call(push, push, args, outputs_like, transpose=transpose)
+        return jax.tree.leaves(outputs), jax.tree.leaves(pushed)
+
+    return call(lambda *a: forward(*a)[0], reference, (operands, flags), outputs_like, jvp=jvp)
+
+
+def _skeleton(tree: PyTree) -> PyTree:
+    """The containers alone, which a rule can keep without keeping tracers."""
+    return jax.tree.map(lambda _: 0, tree)
+
+
+def _shaped_like(tree: PyTree, leaves: Sequence) -> PyTree:
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)

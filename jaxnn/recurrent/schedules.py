@@ -1,7 +1,7 @@
 """The fast ways to run a gated cell through time, and the choice between them."""
 
-import functools
 import math
+from functools import partial
 from typing import Literal, TypeAlias, cast
 
 import jax
@@ -55,8 +55,9 @@ def gated_scan(
         "stepwise": (_stepwise_forward, _stepwise_backward),
         "hoisted": (_hoisted_forward, _hoisted_backward),
     }[schedule]
-    parts = (functools.partial(part, cell) for part in (plain_scan, forward, backward))
-    return with_backward_pass(*parts)(operands, flags)
+    return with_backward_pass(
+        partial(plain_scan, cell), partial(forward, cell), partial(backward, cell), operands, flags
+    )
 
 
 def _stepwise_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, Tape]:

@@ -1,0 +1,186 @@
+"""The fast schedules against plain autodiff, under every transform and at awkward sizes."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.test_util import check_grads
+
+from jaxnn import recurrent
+from jaxnn.recurrent import GRU, LSTM, Elman, choose_schedule, schedules
+from jaxnn.recurrent.gate_derivatives import summed_gates
+from tests.helpers import assert_close, normal, random_like, random_params
+from tests.recurrent.cells import Peephole, name_of
+
+FAST = ["stepwise", "hoisted"]
+
+
+def loss_of(cell, schedule, **options):
+    def loss(params, xs):
+        state, ys = recurrent.unroll(cell, params, xs, schedule=schedule, **options)
+        return (jnp.sin(ys).sum() + jnp.cos(jax.tree.leaves(state)[-1]).sum()) / len(xs)
+
+    return loss
+
+
+def grad(f):
+    return jax.grad(f, (0, 1))
+
+
+def push(f):
+    return lambda *at: jax.jvp(f, at, jax.tree.map(jnp.cos, at))[1]
+
+
+def total(f):
+    return lambda *at: sum(jnp.sin(leaf).sum() for leaf in jax.tree.leaves(f(*at)))
+
+
+def pair(f):
+    return lambda *at: jax.vmap(f)(*jax.tree.map(lambda a: jnp.stack([a, -a]), at))
+
+
+def looped(f):
+    return lambda params, xs: jax.lax.map(functools.partial(f, params), jnp.stack([xs, -xs])).sum()
+
+
+TRANSFORMS = {
+    "jvp": push,
+    "jvp of jvp": lambda f: push(push(f)),
+    "jvp of grad": lambda f: push(grad(f)),
+    "grad of jvp": lambda f: grad(push(f)),
+    "grad of grad": lambda f: grad(total(grad(f))),
+    "vmap of grad": lambda f: pair(grad(f)),
+    "grad of vmap": lambda f: grad(total(pair(f))),
+    "grad of checkpoint": lambda f: grad(jax.checkpoint(f)),
+    "grad of grad of scan": lambda f: grad(total(grad(looped(f)))),
+    "transposed vjp": lambda f: lambda *at: jax.linear_transpose(jax.vjp(f, *at)[1], 1.0)(at),
+    "hessian": lambda f: jax.hessian(f, 1),
+}
+
+
+@functools.cache
+def transformed(name, schedule):
+    cell = GRU(2, 3)
+    flags = {"mask": normal(1, 2, 4) > -0.5, "reset": normal(2, 2, 4) > 0.5}
+    run = jax.jit(TRANSFORMS[name](loss_of(cell, schedule, **flags)))
+    return run(random_params(cell), normal(0, 2, 4, 2))
+
+
+@pytest.mark.parametrize("schedule", FAST)
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_every_transform_equals_the_plain_scan(name, schedule):
+    assert_close(transformed(name, schedule), transformed(name, "plain"))
+
+
+def test_two_orders_of_derivatives_equal_finite_differences(unroll, float64):
+    cell = LSTM(2, 2)
+    at = random_params(cell), normal(0, 3, 2).astype(float)
+    check_grads(jax.jit(lambda params, xs: unroll(cell, params, xs)[1]), at, order=2)
+
+
+@pytest.mark.parametrize(
+    ("cell", "batch", "time", "flagged"),
+    [
+        (LSTM(3, 5), 20, 70, False),  # several chunks, then a short one
+        (GRU(3, 5), 33, 41, False),  # the same, with a sequence in each column
+        (Peephole(3, 5), 33, 41, True),
+        (Peephole(3, 5), 20, 70, True),
+        (Elman(3, 5), 700, 3, True),  # one step a chunk
+        (LSTM(3, 5), 32, 1, False),
+    ],
+    ids=name_of,
+)
+def test_chunks_and_layouts_equal_the_plain_scan(cell, batch, time, flagged):
+    params, xs = random_params(cell, scale=0.3), normal(0, batch, time, 3)
+    options = {"state": random_like(cell.initial_state(params, (batch,)))}
+    if flagged:
+        options |= {"mask": normal(1, batch, time) > -1, "reset": normal(2, batch, time) > 1}
+    fast, plain = (
+        jax.value_and_grad(loss_of(cell, schedule, **options), (0, 1))(params, xs)
+        for schedule in ("stepwise", "plain")
+    )
+    assert_close(fast, plain, 2e-5)
+
+
+@pytest.mark.parametrize("name", ["jvp", "grad of grad", "vmap of grad"])
+def test_the_accelerator_path_lowers_for_cuda_and_is_right(name, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    cell = LSTM(2, 70)
+    assert choose_schedule(cell, (64,)) == "hoisted"
+    at = random_params(cell, scale=0.1), normal(0, 2, 6, 2)
+    run = jax.jit(TRANSFORMS[name](loss_of(cell, None)))
+    assert "stablehlo.while" in run.trace(*at).lower(lowering_platforms=("cuda",)).as_text()
+    assert_close(run(*at), jax.jit(TRANSFORMS[name](loss_of(cell, "plain")))(*at), 1e-4)
+
+
+def test_a_precision_asked_for_inside_the_loss_reaches_the_backward_pass(unroll):
+    cell = GRU(2, 3)
+
+    def loss(params, xs):
+        with jax.default_matmul_precision("highest"):
+            return unroll(cell, params, xs)[1].sum()
+
+    with jax.default_matmul_precision("default"):
+        text = jax.jit(grad(loss)).lower(random_params(cell), normal(0, 2, 4, 2)).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert len(products) >= 5
+    assert all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize("schedule", FAST)
+def test_grad_takes_our_backward_pass(schedule, monkeypatch):
+    calls, backpropagate = [], schedules.backpropagate
+    spy = lambda *args, **options: calls.append(1) or backpropagate(*args, **options)  # noqa: E731
+    monkeypatch.setattr(schedules, "backpropagate", spy)
+    grad(loss_of(GRU(2, 9), schedule))(random_params(GRU(2, 9)), normal(0, 2, 4, 2))
+    assert calls
+
+
+def test_a_gate_function_can_be_debugged(unroll, capsys):
+    class Chatty(Elman):
+        def gates(self, *arguments):
+            h = super().gates(*arguments)
+            jax.debug.print("h is {}", h)
+            return h
+
+    unroll(Chatty(2, 3), random_params(Elman(2, 3)), normal(0, 4, 2))
+    jax.effects_barrier()
+    assert capsys.readouterr().out.count("h is") == 4
+
+
+def test_on_a_cpu_the_schedule_follows_the_shapes(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    assert choose_schedule(LSTM(8, 32), ()) == "hoisted"
+    assert choose_schedule(LSTM(8, 32), (4, 8)) == "stepwise"
+
+
+def test_an_overridden_step_is_honoured():
+    class Doubled(GRU):
+        def step(self, params, state, x, key=None):
+            state, y = super().step(params, state, x)
+            return state, 2 * y
+
+    params, xs = random_params(GRU(2, 3)), normal(0, 4, 2)
+    doubled, usual = (recurrent.unroll(cell(2, 3), params, xs)[1] for cell in (Doubled, GRU))
+    assert_close(doubled, 2 * usual)
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [(LSTM(2, 3), [1, 1, 1, 1]), (GRU(2, 3), [1, 1, 0]), (Peephole(2, 3), [1, 0, 1])],
+    ids=name_of,
+)
+def test_gates_that_add_their_projections_are_recognised(cell, expected):
+    params = random_params(cell)
+    assert summed_gates(cell, params, np.ones(2), cell.initial_state(params, ())) == expected
+
+
+def test_new_values_do_not_compile_again(compilations):
+    cell = LSTM(3, 7)
+    params = random_params(cell)
+    recurrent.unroll(cell, params, normal(0, 2, 5, 3), mask=normal(1, 2, 5) > 0)
+    compilations.clear()
+    recurrent.unroll(LSTM(3, 7), params, normal(2, 2, 5, 3), mask=normal(3, 2, 5) > 0)
+    assert not compilations
