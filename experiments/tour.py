@@ -44,7 +44,8 @@ class Splits(NamedTuple):
 def digits() -> Splits:
     """scikit-learn's 8×8 digits (Alpaydin and Kaynak), with pixels from 0 to 1."""
     pixels, labels = load_digits(return_X_y=True)
-    fold = np.arange(len(labels)) % 5
+    order = np.random.default_rng(0).permutation(len(labels))  # they come in runs of 0 to 9
+    pixels, labels, fold = pixels[order], labels[order], np.arange(len(labels)) % 5
     parts = fold > 1, fold == 1, fold == 0
     return Splits(*(Labelled(pixels[rows] / 16, labels[rows]) for rows in parts))
 

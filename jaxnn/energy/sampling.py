@@ -84,7 +84,8 @@ def sample(
         if state is None:
             raise ValueError("clamp needs a state, which holds the values of the clamped units.")
         clamp = as_flags("clamp", clamp)
-    temperature = jnp.asarray(temperature, float)
+    if is_concrete(temperature):  # one type, so that 2 after 1.5 does not compile again
+        temperature = float(np.asarray(temperature))
     return _sample(key, model, params, chains, sweeps, temperature, state, clamp, sampler)
 
 
@@ -101,6 +102,7 @@ def _sample(
     sampler: Sampler,
 ) -> Array:
     check_params(model, params)
+    temperature = jnp.asarray(temperature, float)
     params, temperature, state = lax.stop_gradient((params, temperature, state))
     shape, dtype = (chains, model.size), jax.tree.leaves(params)[0].dtype
     start_key, key = jax.random.split(key)
