@@ -24,6 +24,7 @@ def rbm_with_jaxnn(hidden: int, batch_size: int) -> Job:
         optimizer=sgd,
         batch_size=batch_size,
         epochs=1,
+        shuffle=False,  # as in scikit-learn's RBM
         progress=False,
     )
 

@@ -7,6 +7,7 @@ With δ_t the gradient of step t's projections, only the recurrence needs a loop
 The other three are one product each for a whole chunk of steps.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -36,6 +37,14 @@ class _Gradients(NamedTuple):
     extra: PyTree
 
 
+class _Deltas(NamedTuple):
+    """The gradients of the two projections, for one step or for a chunk."""
+
+    hidden: Array
+    input: list[Array | None]
+    """By gate; `None` where it equals the hidden projection's."""
+
+
 def backpropagate(
     cell: GatedCell,
     layout: Rows,
@@ -52,70 +61,80 @@ def backpropagate(
     The tape lies in `layout`. `chunk` steps share each product, and `unroll` steps share an
     iteration of the loop.
     """
-    params, time = operands.params, len(operands.xs)
+    params, xs = operands.params, operands.xs
     d_last_state, d_ys = d_outputs
-    xs, d_ys = layout.arrange((operands.xs, zero_masked(flags.mask, d_ys)), 1)
-    per_step = tape, flags.reset, d_ys
-    summed = summed_gates(cell, params, operands.xs[0], operands.state)
-    to_input, to_hidden = (
-        layout.orient(w.T) for w in (params.input_weights, params.hidden_weights)
-    )
+    per_step = tape, flags.reset, layout.arrange(zero_masked(flags.mask, d_ys), 1)
+    summed = summed_gates(cell, params, xs[0], operands.state)
+    to_input, to_hidden = map(layout.orient, (params.input_weights.T, params.hidden_weights.T))
 
-    def step(d: _Gradients, now: tuple) -> tuple[_Gradients, tuple]:
-        (h, pullback), reset, d_y = now
+    def step_back(d: _Gradients, t: Array) -> tuple[_Gradients, _Deltas]:
+        (h, pullback), reset, d_y = jax.tree.map(partial(_at, t), per_step)
         d_from_input, d_from_hidden, d_state, d_extra = pullback(
             h, params.extra, _add_to_hidden(d.state, d_y)
         )
         delta = layout.join(d_from_hidden)
-        d_state = _add_to_hidden(d_state, layout.product(delta, to_hidden))
-        d_restart = d.restart
+        d_state, d_restart = _add_to_hidden(d_state, layout.product(delta, to_hidden)), d.restart
         if reset is not None:
             d_restart = layout.select(reset, _add(d_restart, d_state), d_restart)
             d_state = layout.select(reset, _zeros_like(d_state), d_state)
         own = [None if s else g for s, g in zip(summed, d_from_input, strict=True)]
-        return _Gradients(d_state, d_restart, _add(d.extra, d_extra)), (delta, own)
+        return _Gradients(d_state, d_restart, _add(d.extra, d_extra)), _Deltas(delta, own)
 
-    def step_at(d: _Gradients, t: Array) -> tuple[_Gradients, tuple]:
-        return step(d, jax.tree.map(lambda a: _at(a, t), per_step))
+    def chunk_back(carry: tuple, start: Array | int) -> tuple[tuple, Array]:
+        d, d_weights, deltas = carry
+        length = deltas.hidden.shape[layout.chunk_axis]
 
-    def run_chunk(carry: tuple, start: Array | int, length: int = chunk) -> tuple[tuple, Array]:
-        d, d_weights = carry
-        if length == time:
-            d, deltas = lax.scan(step, d, per_step, reverse=True, unroll=unroll)
-        else:  # Steps read the tape where it lies: slicing out a chunk would copy it.
-            times = start + jnp.arange(length)
-            d, deltas = lax.scan(step_at, d, times, reverse=True, unroll=unroll)
+        def record(done: Array, carry: tuple) -> tuple:
+            slot = length - 1 - done
+            d, now = step_back(carry[0], start + slot)
+            return d, jax.tree.map(partial(_put, slot, layout.chunk_axis), carry[1], now)
 
-        hidden_delta, input_delta = deltas[0], _input_delta(layout, *deltas)
+        d, deltas = lax.fori_loop(0, length, record, (d, deltas), unroll=unroll)
         x, h = (lax.dynamic_slice_in_dim(a, start, length) for a in (xs, tape.hidden))
-        from_chunk = GatedParams(
-            layout.outer_sum(x, input_delta),
-            layout.outer_sum(h.astype(x.dtype), hidden_delta),
-            layout.restore(input_delta, 1).sum((0, 1)),
-            None if params.hidden_bias is None else layout.restore(hidden_delta, 1).sum((0, 1)),
-        )
-        return (d, _add(d_weights, from_chunk)), layout.product(input_delta, to_input)
+        input_delta = _input_delta(layout, deltas)
+        from_chunk = _weight_gradients(layout, params, x, h, input_delta, deltas.hidden)
+        d_x = jnp.moveaxis(layout.product(input_delta, to_input), layout.feature_axis, -1)
+        return (d, _add(d_weights, from_chunk), deltas), d_x
+
+    def room_for(steps: int) -> _Deltas:
+        shape = list(tape.hidden.shape[1:])
+        shape.insert(layout.chunk_axis, steps)
+        gate = jnp.zeros(shape, xs.dtype)
+        gates = jnp.concatenate([gate] * len(summed), layout.feature_axis)
+        return _Deltas(gates, [None if s else gate for s in summed])
 
     d_state, d_restart = layout.arrange((d_last_state, _zeros_like(operands.restart)), 0)
     d = _Gradients(d_state, d_restart, _zeros_like(params.extra))
-    carry = d, _zeros_like(_oriented(layout, params.replace(extra=None)))
-    whole = time - time % chunk
-    d_tail = []
-    if whole < time:
-        carry, d_x = run_chunk(carry, whole, time - whole)
+    d_weights = _zeros_like(_oriented(layout, params.replace(extra=None)))
+    whole, d_tail = len(xs) - len(xs) % chunk, []
+    if whole < len(xs):
+        (d, d_weights, _), d_x = chunk_back((d, d_weights, room_for(len(xs) - whole)), whole)
         d_tail.append(d_x)
-    (d, d_weights), d_xs = lax.scan(run_chunk, carry, jnp.arange(0, whole, chunk), reverse=True)
+    carry, starts = (d, d_weights, room_for(chunk)), jnp.arange(0, whole, chunk)
+    (d, d_weights, _), d_xs = lax.scan(chunk_back, carry, starts, reverse=True)
     d_xs = jnp.concatenate([d_xs.reshape(whole, *xs.shape[1:]), *d_tail])
     d_params = _oriented(layout, d_weights).replace(extra=d.extra)
-    return Operands(d_params, layout.restore(d_xs, 1), *layout.restore((d.state, d.restart), 0))
+    return Operands(d_params, d_xs, *layout.restore((d.state, d.restart), 0))
 
 
-def _input_delta(layout: Rows, hidden_delta: Array, own: list[Array | None]) -> Array:
-    """The input projection's gradient: the hidden one's, but for the gates that have their own."""
-    if all(gate is None for gate in own):
-        return hidden_delta
-    shared = jnp.split(hidden_delta, len(own), layout.feature_axis)
-    return layout.join([s if o is None else o for s, o in zip(shared, own, strict=True)])
+def _weight_gradients(
+    layout: Rows, params: GatedParams, x: Array, h: Array, input_delta: Array, hidden_delta: Array
+) -> GatedParams:
+    """One chunk's share, oriented for the layout."""
+    time_and_batch = [axis for axis in range(3) if axis != layout.feature_axis % 3]
+    return GatedParams(
+        input_weights=layout.outer_sum(x, input_delta),
+        hidden_weights=layout.outer_sum(layout.restore(h, 1).astype(x.dtype), hidden_delta),
+        bias=input_delta.sum(time_and_batch),
+        hidden_bias=None if params.hidden_bias is None else hidden_delta.sum(time_and_batch),
+    )
+
+
+def _input_delta(layout: Rows, deltas: _Deltas) -> Array:
+    if all(gate is None for gate in deltas.input):
+        return deltas.hidden
+    shared = jnp.split(deltas.hidden, len(deltas.input), layout.feature_axis)
+    return layout.join([s if o is None else o for s, o in zip(shared, deltas.input, strict=True)])
 
 
 def _oriented(layout: Rows, params: GatedParams) -> GatedParams:
@@ -138,5 +157,9 @@ def _add(a: PyTree, b: PyTree) -> PyTree:
     return jax.tree.map(jnp.add, a, b)
 
 
-def _at(array: Array, t: Array) -> Array:
+def _at(t: Array, array: Array) -> Array:
     return lax.dynamic_index_in_dim(array, t, keepdims=False, allow_negative_indices=False)
+
+
+def _put(index: Array, axis: int, array: Array, value: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(array, value, index, axis, allow_negative_indices=False)

@@ -20,6 +20,8 @@ class Rows:
     """Activations `[batch, features]` and weights `[from, to]`, as everywhere else."""
 
     feature_axis = -1
+    chunk_axis = 0
+    """Where time lies in a chunk of steps: next to the batch, so that the two merge for free."""
 
     def arrange(self, tree: PyTree, batch_axis: int) -> PyTree:
         """Activations, from the usual layout to this one."""
@@ -38,7 +40,7 @@ class Rows:
         return x @ weights
 
     def outer_sum(self, x: Array, delta: Array) -> Array:
-        """`Σ_t x_tᵀ·δ_t` over a leading time axis."""
+        """`Σ_t x_tᵀ·δ_t`, oriented, for `x: [time, batch, features]` and a chunk of `δ`."""
         return x.reshape(-1, x.shape[-1]).T @ delta.reshape(-1, delta.shape[-1])
 
     def join(self, gates: Projection) -> Array:
@@ -62,7 +64,8 @@ class Rows:
 class Columns(Rows):
     """Activations `[features, batch]` and weights `[to, from]`."""
 
-    feature_axis = -2
+    feature_axis = 0
+    chunk_axis = 1
 
     def arrange(self, tree: PyTree, batch_axis: int) -> PyTree:
         return jax.tree.map(lambda a: jnp.moveaxis(a, batch_axis, -1), tree)
@@ -74,17 +77,16 @@ class Columns(Rows):
         return weights.T
 
     def product(self, x: Array, weights: Array) -> Array:
-        return jnp.einsum("of,...fb->...ob", weights, x)
+        return jnp.tensordot(weights, x, axes=1)
 
     def outer_sum(self, x: Array, delta: Array) -> Array:
-        x, delta = x.swapaxes(1, 2), delta.swapaxes(0, 1)
         return delta.reshape(len(delta), -1) @ x.reshape(-1, x.shape[-1])
 
     def join(self, gates: Projection) -> Array:
         # XLA would fuse a concatenation along this axis into a loop that is not vectorised.
         joined = jnp.empty_like(super().join(gates))
         for index, gate in enumerate(gates):
-            joined = lax.dynamic_update_slice_in_dim(joined, gate, index * gate.shape[-2], -2)
+            joined = lax.dynamic_update_slice_in_dim(joined, gate, index * len(gate), 0)
         return joined
 
     def per_sequence(self, function: Callable) -> Callable:

@@ -21,8 +21,9 @@ Schedule: TypeAlias = Literal["plain", "stepwise", "hoisted"]
 
 # On a CPU, hoisting pays only while launching a step's kernels costs more than running them.
 _LARGEST_HOISTED_CPU_STATE = 64
-# Rows enough for an efficient product, and few enough to stay in a CPU's cache.
+# A chunk has rows enough for an efficient product, and more while it still fits a CPU's cache.
 _CHUNK_ROWS = 640
+_CHUNK_ENTRIES = 2**18
 # From this batch size on, the products are faster with a sequence in each column.
 _FEWEST_COLUMNS = 32
 # An accelerator pays for every iteration of a loop; a CPU runs longer bodies more slowly.
@@ -90,7 +91,8 @@ def _stepwise_backward(
     cell: GatedCell, operands: Operands, flags: Flags, tape: Tape, d_outputs: tuple
 ) -> Operands:
     time, batch, _ = operands.xs.shape
-    chunk = min(time, max(1, _CHUNK_ROWS // batch))
+    rows = max(_CHUNK_ROWS, _CHUNK_ENTRIES // (cell.gate_count * cell.hidden))
+    chunk = min(time, max(1, rows // batch))
     layout = _stepwise_layout(operands)
     return backpropagate(cell, layout, operands, flags, tape, d_outputs, chunk=chunk, unroll=1)
 

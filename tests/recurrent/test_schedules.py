@@ -92,7 +92,8 @@ def test_two_orders_of_derivatives_equal_finite_differences(unroll, float64):
     ],
     ids=name_of,
 )
-def test_chunks_and_layouts_equal_the_plain_scan(cell, batch, time, flagged):
+def test_chunks_and_layouts_equal_the_plain_scan(cell, batch, time, flagged, monkeypatch):
+    monkeypatch.setattr(schedules, "_CHUNK_ENTRIES", 0)  # or such small cells would fit one chunk
     params, xs = random_params(cell, scale=0.3), normal(0, batch, time, 3)
     options = {"state": random_like(cell.initial_state(params, (batch,)))}
     if flagged:
