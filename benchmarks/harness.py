@@ -49,10 +49,13 @@ def race(case: Case, turns: int) -> dict[str, Timing]:
     spawn = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
         workers = {n: stack.enter_context(ProcessPoolExecutor(1, spawn)) for n in case.contenders}
-        first_calls = {
-            name: workers[name].submit(_prepare, build, case.arguments).result()
-            for name, build in case.contenders.items()
-        }
+        first_calls = {}
+        for name, build in case.contenders.items():
+            try:
+                first_calls[name] = workers[name].submit(_prepare, build, case.arguments).result()
+            except ModuleNotFoundError as error:
+                print(f"{name} is left out of {case.group}: {error}", file=sys.stderr)
+                del workers[name]
         samples: dict[str, list[float]] = {name: [] for name in workers}
         for _ in range(turns):
             for name, worker in workers.items():

@@ -11,6 +11,7 @@ import numpy as np
 import optax
 import tyro
 from jax import Array
+from jax.typing import ArrayLike
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
@@ -89,10 +90,10 @@ def model_prose(key: Array, text: str, steps: int) -> jaxnn.Run:
     readout = jaxnn.Dense(128, len(alphabet))
 
     def init(key: Array) -> list:
-        parts = zip((embedding, cell, readout), jax.random.split(key, 3), strict=True)
-        return [part.init(key) for part, key in parts]
+        keys = jax.random.split(key, 3)
+        return [embedding.init(keys[0]), cell.init(keys[1]), readout.init(keys[2])]
 
-    def predict(params: list, state: Any, tokens: Array) -> tuple[Any, Array]:
+    def predict(params: list, state: Any, tokens: ArrayLike) -> tuple[Any, Array]:
         state, ys = recurrent.unroll(cell, params[1], embedding.apply(params[0], tokens), state)
         return state, readout.apply(params[2], ys)
 

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import chex
 import jax
 import pytest
 
@@ -25,7 +26,8 @@ def test_the_readme_learns_xor(capsys):
 
 @pytest.mark.parametrize("name", ["feedforward", "recurrent", "energy", "training"])
 def test_the_manuals_examples_run(name):
-    assert "params" in (names := run_examples(ROOT / f"docs/{name}.md")) or "run" in names
+    names = run_examples(ROOT / f"docs/{name}.md")
+    chex.assert_tree_all_finite(names["run"].params if "run" in names else names["params"])
 
 
 def test_links_lead_somewhere():

@@ -13,7 +13,7 @@ from jaxnn.core import PyTree
 from jaxnn.recurrent.gated import GatedCell, GatedParams, Projection
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Elman(GatedCell):
     """The simple recurrent network (Elman 1990).
 

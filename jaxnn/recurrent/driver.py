@@ -103,7 +103,7 @@ def _unroll(
     operands = Operands(params, xs, state, cast_like(restart, state))
 
     schedule = schedule or choose_schedule(cell, batch_shape)
-    if schedule == "plain" or xs.size == 0:
+    if schedule == "plain" or xs.size == 0 or not _all_floats((params, state)):
         operands = operands._replace(xs=_fill_masked(flags.mask, xs))
         state, ys = plain_scan(cell, operands, flags, keys)
     else:
@@ -128,6 +128,10 @@ def _run_gated(
     last, ys = gated_scan(cell, schedule, operands, merge(flags, 1))
     last = jax.tree.map(lambda new, old: new.reshape(old.shape), last, state)
     return last, ys.reshape(len(ys), *batch_shape, cell.hidden)
+
+
+def _all_floats(tree: PyTree) -> bool:
+    return all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(tree))
 
 
 def _reversed(xs: Array, flags: Flags) -> tuple[Array, Flags]:

@@ -31,7 +31,7 @@ class GatedParams(struct.PyTreeNode):
     """Any other parameters of the gate function, such as peepholes."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GatedCell(abc.ABC):
     """A cell of the form `state' = gates(x·W + b, h·U, state)`.
 
@@ -57,6 +57,13 @@ class GatedCell(abc.ABC):
     def __post_init__(self) -> None:
         check_count("inputs", self.inputs)
         check_count("hidden", self.hidden)
+
+    # Equal cells share compiled code, so options that a subclass sets in __init__ must count too.
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((type(self), frozenset(vars(self).items())))
 
     @abc.abstractmethod
     def gates(

@@ -31,8 +31,11 @@ _ACCELERATOR_UNROLL = 4
 
 
 def is_gated(cell: Cell) -> bool:
-    """Whether `gates` tells the whole story, as it does not if a subclass overrides `step`."""
-    return isinstance(cell, GatedCell) and type(cell).step is GatedCell.step
+    """Whether `gates` tells the whole story, as it does not if a subclass rewrites the step."""
+    return isinstance(cell, GatedCell) and all(
+        getattr(type(cell), method) is getattr(GatedCell, method)
+        for method in ("step", "project_input", "project_hidden", "split_gates")
+    )
 
 
 def choose_schedule(cell: Cell, batch_shape: tuple[int, ...]) -> Schedule:

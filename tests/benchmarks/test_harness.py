@@ -3,9 +3,14 @@ from benchmarks import recurrent
 from benchmarks.harness import Case, Timing, race
 
 
-def test_contenders_run_and_are_measured():
-    contenders = {"jaxnn": recurrent.with_jaxnn, "Flax": recurrent.with_flax}
+def absent(*arguments):
+    raise ModuleNotFoundError("No module named 'absent'")
+
+
+def test_contenders_are_measured_and_a_missing_peer_is_named(capsys):
+    contenders = {"jaxnn": recurrent.with_jaxnn, "Flax": recurrent.with_flax, "Absent": absent}
     timings = race(Case("GRU", "tiny", ("GRU", 3, 2, 2, 2), contenders), turns=1)
+    assert "Absent is left out" in capsys.readouterr().err
     assert list(timings) == ["jaxnn", "Flax"]
     assert all(t.seconds > 0 and t.peak_megabytes > 10 for t in timings.values())
 

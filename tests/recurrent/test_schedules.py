@@ -157,6 +157,45 @@ def test_on_a_cpu_the_schedule_follows_the_shapes(monkeypatch):
     assert choose_schedule(LSTM(8, 32), (4, 8)) == "stepwise"
 
 
+def test_cells_that_differ_in_an_option_do_not_share_compiled_code():
+    class Scaled(Elman):
+        def __init__(self, scale):
+            super().__init__(2, 3)
+            self.scale = scale
+
+        def gates(self, *arguments):
+            return self.scale * super().gates(*arguments)
+
+    params, x = random_params(Elman(2, 3)), normal(0, 1, 2)
+    once, twice = (recurrent.unroll(Scaled(scale), params, x)[1] for scale in (1, 2))
+    assert_close(twice, 2 * once)
+
+
+def test_a_gated_cell_may_count_in_integers():
+    class Counting(Elman):
+        def initial_state(self, params, batch_shape):
+            return super().initial_state(params, batch_shape), jnp.zeros(batch_shape, int)
+
+        def gates(self, from_input, from_hidden, state, extra):
+            return super().gates(from_input, from_hidden, state[0], extra), state[1] + 1
+
+    def gradient(cell):
+        loss = jax.grad(lambda params: recurrent.unroll(cell, params, normal(0, 4, 2))[1].sum())
+        return loss(random_params(cell))
+
+    assert_close(gradient(Counting(2, 3)), gradient(Elman(2, 3)))
+
+
+def test_an_overridden_projection_is_honoured():
+    class Squashed(GRU):
+        def project_input(self, params, x):
+            return super().project_input(params, jnp.tanh(x))
+
+    params, xs = random_params(GRU(2, 3)), normal(0, 30, 4, 2)
+    expected = recurrent.unroll(GRU(2, 3), params, np.tanh(xs))
+    assert_close(recurrent.unroll(Squashed(2, 3), params, xs), expected)
+
+
 def test_an_overridden_step_is_honoured():
     class Doubled(GRU):
         def step(self, params, state, x, key=None):
