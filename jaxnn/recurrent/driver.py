@@ -56,7 +56,7 @@ def unroll(
 
     >>> from jaxnn.recurrent import LSTM
     >>> cell = LSTM(3, 8)
-    >>> mask = jnp.arange(5) < jnp.array([[5], [2]])
+    >>> mask = jnp.arange(5)[None] < jnp.array([[5], [2]])
     >>> state, ys = unroll(cell, cell.init(jax.random.key(0)), jnp.ones((2, 5, 3)), mask=mask)
     >>> ys.shape, bool((state.hidden[1] == ys[1, 1]).all())
     ((2, 5, 8), True)
