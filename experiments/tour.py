@@ -1,5 +1,6 @@
 """A tour of the three model families on real data, with nothing to download."""
 
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,7 +70,7 @@ def classify_digits(key: Array, data: Splits, steps: int) -> jaxnn.Run:
 
 
 def read_prose(path: Path | None) -> str:
-    """The text, with each run of white space as one space."""
+    """The text, with each accented letter as one character and all white space as one space."""
     if path is None:
         # Topics repeat each other's paragraphs, which would leak into the held-out part.
         text = " ".join(dict.fromkeys("\n\n".join(topics.values()).split("\n\n")))
@@ -78,7 +79,7 @@ def read_prose(path: Path | None) -> str:
             text = path.read_text(encoding="utf-8-sig")
         except (OSError, UnicodeDecodeError) as error:
             raise SystemExit(f"Could not read {path} as UTF-8 text: {error}") from error
-    text = " ".join(text.split())
+    text = unicodedata.normalize("NFC", " ".join(text.split()))
     if len(text) < FEWEST_CHARACTERS:
         raise SystemExit(f"{path} has {len(text)} characters; {FEWEST_CHARACTERS} are needed.")
     return text

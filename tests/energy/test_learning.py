@@ -77,13 +77,13 @@ def test_duplicating_every_row_changes_nothing(key):
     [
         (lambda units: ContrastiveDivergence(RBM(4, 3, units)), 1e-5),
         (lambda units: TwoPhase(Boltzmann(4, 0, units)), 1e-5),
-        (lambda units: TwoPhase(Boltzmann(4, 2, units), sweeps=100), 0.02),
+        (lambda units: TwoPhase(Boltzmann(4, 2, units), sweeps=300), 0.02),
     ],
     ids=["rbm", "visible", "hidden"],
 )
 def test_validation_is_the_negative_log_pseudo_likelihood(make, tolerance, units):
     rule = make(units)
-    exact = Exact(rule.rbm if isinstance(rule, ContrastiveDivergence) else rule.machine, scale=0.4)
+    exact = Exact(rule.rbm if isinstance(rule, ContrastiveDivergence) else rule.machine, scale=0.9)
     data = exact.patterns(20)
     score = evaluate(rule, exact.params, data, batch_size=10)
     assert_close(score.value, exact.negative_log_pseudo_likelihood(data), tolerance)

@@ -10,7 +10,7 @@ PROSE = "Capitu olhou para mim, e eu não disse nada.\n" * 60
 
 def test_all_three_models_beat_their_baselines(tmp_path, capsys):
     figure = tmp_path / "new folder" / "tour.png"
-    tour.main(tour.Config(steps=400, figure=figure))
+    tour.main(tour.Config(steps=300, figure=figure))
     scores = re.findall(r": ([\d.]+)%? \(.*: ([\d.]+)%?\)", capsys.readouterr().out)
     (mlp, nearest_mean), (lstm, trigram), (machine, majority) = np.array(scores, float)
     assert mlp > nearest_mean
@@ -19,9 +19,9 @@ def test_all_three_models_beat_their_baselines(tmp_path, capsys):
     assert figure.read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_file_saved_on_windows_reads_as_the_clean_one(tmp_path):
+def test_a_file_with_a_bom_crlf_and_loose_accents_reads_as_the_clean_one(tmp_path):
     path = tmp_path / "prose.txt"
-    path.write_text(PROSE + "\n\n", "utf-8-sig", newline="\r\n")
+    path.write_text(PROSE.replace("ã", "a\u0303") + "\n\n", "utf-8-sig", newline="\r\n")
     assert tour.read_prose(path) == PROSE.replace("\n", " ").strip()
 
 
