@@ -13,11 +13,11 @@ from jaxnn.core import Cell, PyTree
 from jaxnn.core.arrays import cast_like, select, zero_masked
 from jaxnn.core.checks import (
     as_flags,
-    check_hashable,
     check_last_axis,
     check_params,
     same_structure,
 )
+from jaxnn.recurrent.composites import Composite, check_layer
 from jaxnn.recurrent.gated import GatedCell
 from jaxnn.recurrent.plain_scan import Flags, Operands, plain_scan
 from jaxnn.recurrent.schedules import Schedule, choose_schedule, gated_scan, is_gated
@@ -38,7 +38,7 @@ def unroll(
     """Run a cell over sequences: `state, y[t] = cell.step(params, state, x[t])`.
 
     Args:
-        cell: a built-in cell or your own.
+        cell: a built-in cell or your own, a `Stack` or a `Bidirectional`.
         params: its parameters.
         xs: `[..., time, inputs]`, with any number of batch axes.
         state: the state to start from, by default `cell.initial_state`.
@@ -61,16 +61,9 @@ def unroll(
     >>> ys.shape, bool((state.hidden[1] == ys[1, 1]).all())
     ((2, 5, 8), True)
     """
-    if not isinstance(cell, Cell):
-        raise TypeError(
-            f"cell must have init, initial_state and step, got {type(cell).__name__}. "
-            "Wrap a plain step function in recurrent.FunctionCell."
-        )
-    check_hashable("cell", cell)
+    check_layer("cell", cell)
     if schedule is not None and schedule not in get_args(Schedule):
         raise ValueError(f"schedule must be one of {get_args(Schedule)}, got {schedule!r}.")
-    if schedule not in (None, "plain") and not is_gated(cell):
-        raise ValueError(f"The {schedule} schedule needs a GatedCell with the standard step.")
     flags = Flags(
         None if mask is None else as_flags("mask", mask),
         None if reset is None else as_flags("reset", reset),
@@ -89,6 +82,17 @@ def _unroll(
     reverse: bool,
     schedule: Schedule | None,
 ) -> tuple[PyTree, PyTree]:
+    if isinstance(cell, Composite):
+
+        def run(
+            part: Cell, params: PyTree, xs: Array, state: PyTree, key: Array, opposite: bool = False
+        ) -> tuple[PyTree, Array]:
+            return _unroll(part, params, xs, state, flags, key, reverse != opposite, schedule)
+
+        return cell.run_parts(run, params, xs, state, key)
+
+    if schedule not in (None, "plain") and not is_gated(cell):
+        raise ValueError(f"The {schedule} schedule needs a GatedCell with the standard step.")
     _check_shapes(cell, params, xs, flags)
     batch_shape, time_axis = xs.shape[:-2], xs.ndim - 2
     restart = jax.tree.map(jnp.asarray, cell.initial_state(params, batch_shape))

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxnn.core import Cell, PyTree
 from jaxnn.core.arrays import select, zero_masked
 from jaxnn.recurrent.bptt import Tape, backpropagate
+from jaxnn.recurrent.composites import Composite
 from jaxnn.recurrent.custom_backward import with_backward_pass
 from jaxnn.recurrent.gate_derivatives import update_with_pullback
 from jaxnn.recurrent.gated import GatedCell, Projection, hidden_of
@@ -45,6 +46,8 @@ def choose_schedule(cell: Cell, batch_shape: tuple[int, ...]) -> Schedule:
     >>> choose_schedule(LSTM(8, 32), batch_shape=(1,))
     'hoisted'
     """
+    if isinstance(cell, Composite):
+        raise TypeError(f"Each cell of a {type(cell).__name__} has its own schedule: ask for one.")
     if not is_gated(cell):
         return "plain"
     state_size = math.prod(batch_shape) * cast(GatedCell, cell).hidden

@@ -18,6 +18,8 @@ MODULES = {
     "relu": lambda: torch.nn.RNN(3, 5, nonlinearity="relu", batch_first=True),
     "lstm": lambda: torch.nn.LSTM(3, 5),
     "gru": lambda: torch.nn.GRU(3, 5),
+    "both ways": lambda: torch.nn.LSTM(3, 5, bidirectional=True),
+    "deep": lambda: torch.nn.GRU(3, 5, num_layers=2, bidirectional=True),
 }
 
 
@@ -25,12 +27,14 @@ MODULES = {
 @pytest.mark.parametrize("name", MODULES)
 def test_outputs_and_gradients_on_ragged_lengths(name, schedule):
     torch.manual_seed(0)
-    module, xs, weights = MODULES[name](), normal(0, 6, 7, 3), normal(1, 6, 7, 5)
+    module, xs = MODULES[name](), normal(0, 6, 7, 3)
+    weights = normal(1, 6, 7, 10 if module.bidirectional else 5)
     cell, params = interop.from_torch(module)
 
     inputs = torch.tensor(xs, requires_grad=True)
     packed, last = module(rnn.pack_padded_sequence(inputs, LENGTHS, True, enforce_sorted=False))
-    outputs, last = rnn.pad_packed_sequence(packed, True)[0], jax.tree.leaves(last)
+    outputs = rnn.pad_packed_sequence(packed, True)[0]
+    last = [part for cell in zip(*jax.tree.leaves(last), strict=True) for part in cell]
     ((outputs * torch.tensor(weights)).sum() + last[-1].sum()).backward()
 
     def loss(params, xs):
@@ -41,21 +45,11 @@ def test_outputs_and_gradients_on_ragged_lengths(name, schedule):
 
     (d_params, d_xs), (state, ys) = jax.grad(loss, (0, 1), has_aux=True)(params, xs)
     assert_close(ys, outputs.detach().numpy())
-    assert_close(state, [part[0].detach().numpy() for part in last])
+    assert_close(state, [part.detach().numpy() for part in last])
     assert_close(d_xs, inputs.grad.numpy())
-    gradients = [parameter.grad.numpy().T for parameter in module.parameters()]
-    assert_close(jax.tree.leaves(d_params), gradients[: 4 if name == "gru" else 3])
-
-
-def test_reversal_equals_the_backward_half_of_a_bidirectional_layer():
-    torch.manual_seed(0)
-    both, backward = torch.nn.LSTM(3, 5, bidirectional=True), torch.nn.LSTM(3, 5)
-    backward.load_state_dict({n: both.state_dict()[f"{n}_reverse"] for n in backward.state_dict()})
-    xs = normal(0, 6, 7, 3)
-    packed, _ = both(rnn.pack_padded_sequence(torch.tensor(xs), LENGTHS, True, False))
-    mask = np.arange(7) < LENGTHS[:, None]
-    _, ys = recurrent.unroll(*interop.from_torch(backward), xs, mask=mask, reverse=True)
-    assert_close(ys, rnn.pad_packed_sequence(packed, True)[0][..., 5:].detach().numpy())
+    # Only the GRU keeps its two biases apart.
+    named = [p for n, p in module.named_parameters() if module.mode == "GRU" or "bias_hh" not in n]
+    assert_close(jax.tree.leaves(d_params), [parameter.grad.numpy().T for parameter in named])
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
@@ -75,10 +69,14 @@ def test_the_parameters_are_a_copy():
     assert_close(params, interop.from_torch(before)[1], 0)
 
 
-@pytest.mark.parametrize("option", [{"num_layers": 2}, {"bidirectional": True}, {"proj_size": 2}])
-def test_other_options_are_refused_by_name(option):
-    with pytest.raises(ValueError, match=next(iter(option))):
-        interop.from_torch(torch.nn.LSTM(3, 5, **option))
+def test_dropout_between_layers_is_kept():
+    layer, _ = interop.from_torch(torch.nn.GRU(3, 5, num_layers=2, dropout=0.3))
+    assert layer == recurrent.Stack([recurrent.GRU(3, 5), recurrent.GRU(5, 5)], dropout=0.3)
+
+
+def test_a_projection_is_refused_by_name():
+    with pytest.raises(ValueError, match="proj_size=2"):
+        interop.from_torch(torch.nn.LSTM(3, 5, proj_size=2))
 
 
 def test_other_modules_are_refused():
