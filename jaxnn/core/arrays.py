@@ -34,6 +34,6 @@ def cast_like(tree: PyTree, like: PyTree) -> PyTree:
 
 
 def add_bias(x: Array, bias: Array | None, axis: int = -1) -> Array:
-    """`x + bias` along one axis, in a form that strict rank promotion allows."""
+    """`x + bias` along one axis and in the dtype of `x`, with no implicit promotion."""
     others = [other for other in range(x.ndim) if other != axis % x.ndim]
-    return x if bias is None else x + jnp.expand_dims(bias, others)
+    return x if bias is None else x + jnp.expand_dims(bias, others).astype(x.dtype)

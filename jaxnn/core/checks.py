@@ -85,7 +85,7 @@ def as_indices(name: str, indices: ArrayLike, size: int) -> Array:
 
 
 def check_params(model: Any, params: PyTree) -> None:
-    """Require the structure and shapes that `model.init` returns."""
+    """Require the structure, shapes and floats that `model.init` returns."""
     expected = _init_shapes(model)
     if not same_structure(params, expected):
         raise TypeError(
@@ -95,11 +95,15 @@ def check_params(model: Any, params: PyTree) -> None:
     for (path, want), got in zip(
         jax.tree.leaves_with_path(expected), jax.tree.leaves(params), strict=True
     ):
+        name, dtype = f"params{jax.tree_util.keystr(path)}", jnp.result_type(got)
         if np.shape(got) != want.shape:
             raise ValueError(
-                f"params{jax.tree_util.keystr(path)} must have shape {list(want.shape)} for "
-                f"{model}, got {list(np.shape(got))}. Are they another model's, or transposed?"
+                f"{name} must have shape {list(want.shape)} for {model}, got "
+                f"{list(np.shape(got))}. Are they another model's, or transposed?"
             )
+        # Models compute in their parameters' dtype, so integers would truncate the inputs.
+        if jnp.issubdtype(want.dtype, jnp.floating) and not jnp.issubdtype(dtype, jnp.floating):
+            raise TypeError(f"{name} must hold floats, got {dtype}. Convert with .astype(float).")
 
 
 def check_finite_params(params: PyTree) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from jax.test_util import check_grads
 
-from jaxnn import MLP, Embedding, dropout, feedforward
+from jaxnn import MLP, Dense, Embedding, dropout, feedforward
 from jaxnn.feedforward import DenseParams, MLPParams
 from tests.helpers import assert_close, normal, random_params
 
@@ -72,6 +72,7 @@ def test_a_token_out_of_range_is_never_clamped(token, key):
         (lambda: MLP((3, 2), dropout=1.0), r"\[0, 1\)"),
         (lambda: MLP((4, 2)).apply(random_params(MLP((4, 2))), np.ones((2, 2))), "Flatten"),
         (lambda: MLP((4, 2)).apply(random_params(MLP((4, 3))), np.ones(4)), "another model's"),
+        (lambda: Dense(1, 1).apply(DenseParams(np.eye(1, dtype=int), np.ones(1)), [0.5]), "floats"),
         (lambda: Embedding(5, 2).apply(None, np.ones(2)), "must be integers"),
     ],
 )
