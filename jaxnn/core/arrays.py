@@ -29,8 +29,18 @@ def zero_masked(mask: ArrayLike | None, tree: PyTree) -> PyTree:
 
 
 def cast_like(tree: PyTree, like: PyTree) -> PyTree:
-    """Give each leaf the dtype of its counterpart."""
-    return jax.tree.map(lambda a, b: jnp.asarray(a, jnp.result_type(b)), tree, like)
+    """Give each leaf of a new state the dtype that it had, unless that would truncate it."""
+
+    def cast(new: ArrayLike, old: ArrayLike) -> Array:
+        source, target = jnp.result_type(new), jnp.result_type(old)
+        if jnp.issubdtype(source, jnp.floating) and not jnp.issubdtype(target, jnp.inexact):
+            raise TypeError(
+                f"A state keeps its dtype, but one that starts as {target} became {source}. "
+                "Start it from floats: 0.0, not 0."
+            )
+        return jnp.asarray(new, target)
+
+    return jax.tree.map(cast, tree, like)
 
 
 def add_bias(x: Array, bias: Array | None, axis: int = -1) -> Array:

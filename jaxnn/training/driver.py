@@ -138,7 +138,7 @@ def _train(
             logs.append({name: column[: log.filled].copy() for name, column in log.columns.items()})
             if log.filled:
                 latest = {name: column[-1] for name, column in logs[-1].items() if name != "step"}
-                bar.set_postfix(latest, refresh=False)
+                bar.set_postfix(latest | {"epoch": str(latest["epoch"])}, refresh=False)
             bar.update(taken)
     return progress, {name: np.concatenate([log[name] for log in logs]) for name in logs[0]}
 

@@ -92,6 +92,7 @@ ELMAN = random_params(Elman(3, 4))
         ({"cell": Unhashable()}, "frozen=True"),
         ({"cell": FunctionCell(running_sum, 3), "schedule": "hoisted"}, "needs a GatedCell"),
         ({"cell": FunctionCell(running_sum, lambda *_: jnp.zeros(3))}, "start with the batch"),
+        ({"cell": FunctionCell(running_sum, lambda _, b: jnp.full((*b, 3), 0))}, "from floats"),
         ({"cell": ReturnsOutputToo(3, 4), "params": ELMAN}, "next state alone"),
         ({"cell": KeepsADict(3, 4), "params": ELMAN}, "tuple that starts with h"),
     ],
