@@ -105,7 +105,7 @@ def backpropagate(
 
     d_state, d_restart = layout.arrange((d_last_state, _zeros_like(operands.restart)), 0)
     d = _Gradients(d_state, d_restart, _zeros_like(params.extra))
-    d_weights = _zeros_like(_oriented(layout, params.replace(extra=None)))
+    d_weights = _zeros_like(layout.orient_params(params.replace(extra=None)))
     whole, d_tail = len(xs) - len(xs) % chunk, []
     if whole < len(xs):
         (d, d_weights, _), d_x = chunk_back((d, d_weights, room_for(len(xs) - whole)), whole)
@@ -113,7 +113,7 @@ def backpropagate(
     carry, starts = (d, d_weights, room_for(chunk)), jnp.arange(0, whole, chunk)
     (d, d_weights, _), d_xs = lax.scan(chunk_back, carry, starts, reverse=True)
     d_xs = jnp.concatenate([d_xs.reshape(whole, *xs.shape[1:]), *d_tail])
-    d_params = _oriented(layout, d_weights).replace(extra=d.extra)
+    d_params = layout.orient_params(d_weights).replace(extra=d.extra)
     return Operands(d_params, d_xs, *layout.restore((d.state, d.restart), 0))
 
 
@@ -135,13 +135,6 @@ def _input_delta(layout: Rows, deltas: _Deltas) -> Array:
         return deltas.hidden
     shared = jnp.split(deltas.hidden, len(deltas.input), layout.feature_axis)
     return layout.join([s if o is None else o for s, o in zip(shared, deltas.input, strict=True)])
-
-
-def _oriented(layout: Rows, params: GatedParams) -> GatedParams:
-    return params.replace(
-        input_weights=layout.orient(params.input_weights),
-        hidden_weights=layout.orient(params.hidden_weights),
-    )
 
 
 def _zeros_like(tree: PyTree) -> PyTree:

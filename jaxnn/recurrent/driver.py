@@ -11,12 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxnn.core import Cell, PyTree
 from jaxnn.core.arrays import cast_like, select, zero_masked
-from jaxnn.core.checks import (
-    as_flags,
-    check_last_axis,
-    check_params,
-    same_structure,
-)
+from jaxnn.core.checks import as_flags, check_last_axis, check_params, same_structure
 from jaxnn.recurrent.composites import Composite, check_layer
 from jaxnn.recurrent.gated import GatedCell
 from jaxnn.recurrent.plain_scan import Flags, Operands, plain_scan

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxnn.core import PyTree
 from jaxnn.core.arrays import select
-from jaxnn.recurrent.gated import GatedCell, Projection
+from jaxnn.recurrent.gated import GatedCell, GatedParams, Projection
 
 
 class Rows:
@@ -34,6 +34,13 @@ class Rows:
     def orient(self, weights: Array) -> Array:
         """Weights, from the usual layout to this one or back."""
         return weights
+
+    def orient_params(self, params: GatedParams) -> GatedParams:
+        """`orient` for both of a cell's matrices."""
+        return params.replace(
+            input_weights=self.orient(params.input_weights),
+            hidden_weights=self.orient(params.hidden_weights),
+        )
 
     def product(self, x: Array, weights: Array) -> Array:
         """`x·W`."""

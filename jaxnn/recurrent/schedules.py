@@ -69,18 +69,16 @@ def gated_scan(
 
 def _stepwise_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, Tape]:
     """Do all of a step's work while its arrays are in cache, and store the activations."""
-    params, layout = operands.params, _stepwise_layout(operands)
-    input_weights, hidden_weights = map(
-        layout.orient, (params.input_weights, params.hidden_weights)
-    )
+    layout = _stepwise_layout(operands)
+    params = layout.orient_params(operands.params)
     start, restart = layout.arrange((operands.state, operands.restart), 0)
 
     def step(state: PyTree, now: tuple[Array, Flags]) -> tuple[PyTree, tuple]:
         x, (mask, reset) = now
-        state = state if reset is None else layout.select(reset, restart, state)
+        state = layout.per_sequence(apply_reset)(reset, restart, state)
         h = hidden_of(state)
-        from_input = layout.project(cell, x, input_weights, params.bias)
-        from_hidden = layout.project(cell, h, hidden_weights, params.hidden_bias)
+        from_input = layout.project(cell, x, params.input_weights, params.bias)
+        from_hidden = layout.project(cell, h, params.hidden_weights, params.hidden_bias)
         state, pullback = update_with_pullback(
             cell, layout, from_input, from_hidden, state, params.extra, mask
         )
