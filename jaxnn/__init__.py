@@ -1,14 +1,19 @@
 """Perceptrons, recurrent networks and Boltzmann machines as pure JAX functions."""
 
-from jaxnn import energy, feedforward, interop, recurrent, training
+from jaxnn import data, energy, feedforward, interop, plot, recurrent, testing, training
 from jaxnn.core import Mean, Objective
 from jaxnn.feedforward import (
     MLP,
     Dense,
+    Dropout,
     Embedding,
+    OneHot,
+    accuracy,
     cross_entropy,
     delta_rule,
     dropout,
+    perplexity,
+    rmse,
     squared_error,
 )
 from jaxnn.training import (
@@ -16,6 +21,7 @@ from jaxnn.training import (
     Run,
     TrainState,
     TruncatedBPTT,
+    constrained,
     evaluate,
     fit,
     init_training,
@@ -26,13 +32,18 @@ __all__ = [
     "MLP",
     "Dense",
     "DivergenceError",
+    "Dropout",
     "Embedding",
     "Mean",
     "Objective",
+    "OneHot",
     "Run",
     "TrainState",
     "TruncatedBPTT",
+    "accuracy",
+    "constrained",
     "cross_entropy",
+    "data",
     "delta_rule",
     "dropout",
     "energy",
@@ -41,8 +52,12 @@ __all__ = [
     "fit",
     "init_training",
     "interop",
+    "perplexity",
+    "plot",
     "recurrent",
+    "rmse",
     "squared_error",
+    "testing",
     "train_step",
     "training",
 ]

@@ -43,6 +43,11 @@ def cast_like(tree: PyTree, like: PyTree) -> PyTree:
     return jax.tree.map(cast, tree, like)
 
 
+def per_unit(values: Array, like: Array) -> Array:
+    """One value for each unit, repeated over the batch axes of `like`."""
+    return jnp.broadcast_to(values, like.shape)
+
+
 def add_bias(x: Array, bias: Array | None, axis: int = -1) -> Array:
     """`x + bias` along one axis and in the dtype of `x`, with no implicit promotion."""
     others = [other for other in range(x.ndim) if other != axis % x.ndim]

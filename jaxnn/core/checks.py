@@ -42,6 +42,12 @@ def check_hashable(name: str, value: object) -> None:
         ) from error
 
 
+def check_activation(name: str, function: object) -> None:
+    """Require a function, where other libraries take its name."""
+    if not callable(function):
+        raise TypeError(f"An activation is a function, as jax.nn.relu is, got {name}={function!r}.")
+
+
 def check_last_axis(name: str, x: ArrayLike, size: int, fix: str = "") -> None:
     """Require the shape `[..., size]`."""
     if np.shape(x)[-1:] != (size,):
@@ -64,6 +70,16 @@ def check_values(
         raise ValueError(f"{name} holds {values[index]}{place}, but {rule}.")
 
 
+def as_scalar(name: str, value: ArrayLike) -> Any:
+    """One number. A concrete one becomes a float, so that 2 after 1.5 does not compile again."""
+    if np.ndim(value) != 0:
+        raise ValueError(
+            f"{name} must be a scalar, got shape {list(np.shape(value))}. "
+            "For several, use jax.vmap."
+        )
+    return float(np.asarray(value)) if is_concrete(value) else value
+
+
 def as_flags(name: str, flags: ArrayLike) -> Array:
     """A boolean array. Numbers are refused: they might be lengths, indices or weights."""
     flags = jnp.asarray(flags)
@@ -73,6 +89,19 @@ def as_flags(name: str, flags: ArrayLike) -> Array:
             "for lengths, jnp.arange(time) < lengths[..., None]."
         )
     return flags
+
+
+def as_mask(name: str, mask: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:
+    """A flag for each step of sequences `[..., time]`, or `None`."""
+    if mask is None:
+        return None
+    mask = as_flags(name, mask)
+    if mask.shape != shape:
+        raise ValueError(
+            f"{name} must have shape {list(shape)}, a flag for each step, got {list(mask.shape)}. "
+            "Time comes after the batch axes."
+        )
+    return mask
 
 
 def as_indices(name: str, indices: ArrayLike, size: int) -> Array:

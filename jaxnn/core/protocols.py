@@ -17,6 +17,20 @@ The key is `None` in validation.
 
 
 @runtime_checkable
+class Feedforward(Protocol):
+    """A model without state. If `apply` takes a `key`, it is given one in training.
+
+    One that reads integers `[...]` instead of vectors says how many kinds in `tokens`.
+    """
+
+    def init(self, key: Array) -> PyTree:
+        """Draw the parameters."""
+
+    def apply(self, params: PyTree, x: Array, /) -> Array:
+        """From `[..., inputs]` to `[..., outputs]`."""
+
+
+@runtime_checkable
 class Cell(Protocol):
     """One time step of a recurrent network. A cell is hashable and holds no parameters."""
 

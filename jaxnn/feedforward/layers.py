@@ -1,7 +1,7 @@
 """Dense layers and embeddings."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import jax
 import jax.numpy as jnp
@@ -63,6 +63,9 @@ class Embedding:
     The table starts with a deviation of `scale`. It is small because rare tokens get few updates,
     and would otherwise stay mostly noise.
 
+    Given a key, each of the last `rare` tokens is read as token 0 half of the time. That trains
+    token 0 to stand for words never seen; `Vocabulary.embedding` sets it up.
+
     >>> layer = Embedding(tokens=10, features=4)
     >>> layer.apply(layer.init(jax.random.key(0)), jnp.array([[1, 2, 9]])).shape
     (1, 3, 4)
@@ -71,23 +74,59 @@ class Embedding:
     tokens: int
     features: int
     scale: float = 0.05
+    _: KW_ONLY
+    rare: int = 0
 
     def __post_init__(self) -> None:
         check_count("tokens", self.tokens)
         check_count("features", self.features)
+        check_count("rare", self.rare, minimum=0)
 
     def init(self, key: Array) -> EmbeddingParams:
         """Normal entries."""
         return EmbeddingParams(self.scale * jax.random.normal(key, (self.tokens, self.features)))
 
-    def apply(self, params: EmbeddingParams, tokens: ArrayLike) -> Array:
+    def apply(self, params: EmbeddingParams, tokens: ArrayLike, key: Array | None = None) -> Array:
         """From integers `[...]` to `[..., features]`.
 
         A token out of range is an error. Under `jit`, where it cannot be seen, it gives NaN.
         """
-        return self._look_up(params, as_indices("tokens", tokens, self.tokens))
+        return self._look_up(params, _read_tokens(self, tokens, key))
 
     @functools.partial(jax.jit, static_argnums=0)
     def _look_up(self, params: EmbeddingParams, tokens: Array) -> Array:
         check_params(self, params)
         return params.table.at[tokens].get(mode="fill", wrap_negative_indices=False)
+
+
+@dataclass(frozen=True)
+class OneHot:
+    """A unit for each token, with no parameters. `rare` is as in `Embedding`.
+
+    >>> OneHot(tokens=3).apply((), jnp.array([2, 0])).tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
+
+    tokens: int
+    _: KW_ONLY
+    rare: int = 0
+
+    def __post_init__(self) -> None:
+        check_count("tokens", self.tokens)
+        check_count("rare", self.rare, minimum=0)
+
+    def init(self, key: Array) -> tuple[()]:
+        return ()
+
+    def apply(self, params: tuple[()], tokens: ArrayLike, key: Array | None = None) -> Array:
+        """From integers `[...]` to `[..., tokens]`. A token out of range is as in `Embedding`."""
+        code = jax.nn.one_hot(_read_tokens(self, tokens, key), self.tokens)
+        return jnp.where(code.any(-1, keepdims=True), code, jnp.nan)
+
+
+def _read_tokens(model: Embedding | OneHot, tokens: ArrayLike, key: Array | None) -> Array:
+    tokens = as_indices("tokens", tokens, model.tokens)
+    if key is None or not model.rare:
+        return tokens
+    is_rare = (tokens >= model.tokens - model.rare) & (tokens < model.tokens)
+    return jnp.where(is_rare & jax.random.bernoulli(key, shape=tokens.shape), 0, tokens)

@@ -11,7 +11,8 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxnn.core.checks import check_count, check_params
+from jaxnn.core.checks import check_activation, check_count, check_params
+from jaxnn.core.description import describe
 from jaxnn.feedforward.activations import identity, relu
 from jaxnn.feedforward.layers import Dense, DenseParams
 from jaxnn.feedforward.regularizers import check_rate, dropout
@@ -54,13 +55,18 @@ class MLP:
             raise ValueError(f"sizes needs at least the inputs and the outputs, got {self.sizes}.")
         for size in self.sizes:
             check_count("Each of sizes", size)
-        for function in (self.activation, self.output_activation):
-            if not callable(function):
-                raise TypeError(
-                    f"An activation is a function, as jax.nn.relu is, got {function!r}."
-                )
+        check_activation("activation", self.activation)
+        check_activation("output_activation", self.output_activation)
         check_rate("dropout", self.dropout)
         check_rate("input_dropout", self.input_dropout)
+
+    def __repr__(self) -> str:
+        return describe(self)
+
+    @property
+    def inputs(self) -> int:
+        """The size of an input."""
+        return self.sizes[0]
 
     @property
     def layers(self) -> tuple[tuple[Dense, Activation], ...]:

@@ -1,5 +1,7 @@
 """Dropout."""
 
+from dataclasses import dataclass
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -26,3 +28,19 @@ def dropout(key: Array | None, x: Array, rate: float | Array) -> Array:
 def check_rate(name: str, rate: float | Array) -> None:
     """Require a share of units that leaves some standing."""
     check_values(name, rate, lambda r: (r >= 0) & (r < 1), "a dropout rate lies in [0, 1)")
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """`dropout` as a model without parameters, for one place in a `Stack`."""
+
+    rate: float
+
+    def __post_init__(self) -> None:
+        check_rate("rate", self.rate)
+
+    def init(self, key: Array) -> tuple[()]:
+        return ()
+
+    def apply(self, params: tuple[()], x: Array, key: Array | None = None) -> Array:
+        return dropout(key, x, self.rate)

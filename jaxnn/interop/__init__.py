@@ -1,5 +1,8 @@
-"""Weights from other libraries, which are imported only when called for."""
+"""Models to and from other libraries, which are imported only when called for."""
 
-from jaxnn.interop.pytorch import from_torch
+from jaxnn.interop.flax import as_linen, from_flax
+from jaxnn.interop.onnx_export import to_onnx
+from jaxnn.interop.onnx_import import from_onnx
+from jaxnn.interop.pytorch import from_torch, to_torch
 
-__all__ = ["from_torch"]
+__all__ = ["as_linen", "from_flax", "from_onnx", "from_torch", "to_onnx", "to_torch"]

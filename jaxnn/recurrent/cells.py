@@ -1,25 +1,23 @@
-"""The classic cells. Each is written once, with the tools that a user has for their own."""
+"""The Elman cell and the GRU, written with the tools that a user has for their own cells."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import KW_ONLY, dataclass
 
+import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.nn import sigmoid
-from jaxtyping import Float
 
 from jaxnn.core import PyTree
-from jaxnn.recurrent.gated import GatedCell, GatedParams, Projection
+from jaxnn.core.checks import check_activation, check_count
+from jaxnn.recurrent.gated import GatedCell, GatedParams, Projection, chrono_bias
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Elman(GatedCell):
     """The simple recurrent network (Elman 1990).
 
         h' = φ(x·W + h·U + b)
 
-    >>> import jax
     >>> Elman(inputs=3, hidden=5).init(jax.random.key(0)).hidden_weights.shape
     (5, 5)
     """
@@ -27,54 +25,19 @@ class Elman(GatedCell):
     activation: Callable[[Array], Array] = jnp.tanh
     gate_count = 1
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_activation("activation", self.activation)
+
     def gates(
         self, from_input: Projection, from_hidden: Projection, state: Array, extra: PyTree
     ) -> Array:
         return self.activation(from_input[0] + from_hidden[0])
 
 
-class LSTMState(NamedTuple):
-    """The output `h` and the memory cells `c`."""
-
-    hidden: Float[Array, "*batch hidden"]
-    memory: Float[Array, "*batch hidden"]
-
-
-class LSTM(GatedCell):
-    """Long short-term memory (Hochreiter and Schmidhuber 1997), with a forget gate.
-
-        i, f, g, o = x·W + h·U + b
-        c' = σ(f) ⊙ c + σ(i) ⊙ tanh(g)
-        h' = σ(o) ⊙ tanh(c')
-
-    The forget gate's bias starts at 1, so that memories and gradients last from the outset.
-
-    >>> import jax
-    >>> LSTM(inputs=3, hidden=2).init(jax.random.key(0)).bias.tolist()
-    [0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0]
-    """
-
-    gate_count = 4
-
-    def gates(
-        self, from_input: Projection, from_hidden: Projection, state: LSTMState, extra: PyTree
-    ) -> LSTMState:
-        i, f, g, o = map(jnp.add, from_input, from_hidden)
-        _, c = state
-        c = sigmoid(f) * c + sigmoid(i) * jnp.tanh(g)
-        return LSTMState(sigmoid(o) * jnp.tanh(c), c)
-
-    def init(self, key: Array) -> GatedParams:
-        params = super().init(key)
-        return params.replace(bias=params.bias.at[self.hidden : 2 * self.hidden].set(1))
-
-    def initial_state(self, params: GatedParams, batch_shape: tuple[int, ...]) -> LSTMState:
-        zeros = super().initial_state(params, batch_shape)
-        return LSTMState(zeros, zeros)
-
-
+@dataclass(frozen=True, eq=False, repr=False)
 class GRU(GatedCell):
-    """The gated recurrent unit (Cho et al. 2014), resetting after the product as PyTorch does.
+    """The gated recurrent unit (Cho et al. 2014).
 
         r = σ(x·W_r + b_r + h·U_r + d_r)
         z = σ(x·W_z + b_z + h·U_z + d_z)
@@ -83,21 +46,52 @@ class GRU(GatedCell):
 
     `d` is `params.hidden_bias`.
 
-    >>> import jax
+    Args:
+        reset_after: reset after the product, as above and in PyTorch. Otherwise before it, as in
+            the paper: `(r ⊙ h)·U_n + d_n`, which has no fast schedule.
+        activation: in place of tanh.
+        gate_activation: in place of σ.
+        chrono: start the update gates with memories of up to this many steps.
+
     >>> GRU(inputs=3, hidden=5).init(jax.random.key(0)).input_weights.shape
     (3, 15)
     """
 
+    _: KW_ONLY
+    reset_after: bool = True
+    activation: Callable[[Array], Array] = jnp.tanh
+    gate_activation: Callable[[Array], Array] = jax.nn.sigmoid
+    chrono: int | None = None
     gate_count = 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_activation("activation", self.activation)
+        check_activation("gate_activation", self.gate_activation)
+        if self.chrono is not None:
+            check_count("chrono", self.chrono, minimum=2)
 
     def gates(
         self, from_input: Projection, from_hidden: Projection, state: Array, extra: PyTree
     ) -> Array:
         (x_r, x_z, x_n), (h_r, h_z, h_n) = from_input, from_hidden
-        r, z = sigmoid(x_r + h_r), sigmoid(x_z + h_z)
-        n = jnp.tanh(x_n + r * h_n)
+        r, z = self.gate_activation(x_r + h_r), self.gate_activation(x_z + h_z)
+        n = self.activation(x_n + (r * h_n if self.reset_after else h_n))
         return (1 - z) * n + z * state
 
+    @property
+    def reproject(self) -> Callable[..., Projection] | None:
+        return None if self.reset_after else self._reset_before
+
+    def _reset_before(
+        self, params: GatedParams, from_input: Projection, from_hidden: Projection, h: Array
+    ) -> Projection:
+        r = self.gate_activation(from_input[0] + from_hidden[0])
+        return *from_hidden[:2], self.project_hidden(params, r * h)[2]
+
     def init(self, key: Array) -> GatedParams:
-        params = super().init(key)
-        return params.replace(hidden_bias=jnp.zeros_like(params.bias))
+        key, chrono_key = jax.random.split(key)
+        params, bias = super().init(key), jnp.zeros((3, self.hidden))
+        if self.chrono is not None:
+            bias = bias.at[1].set(chrono_bias(chrono_key, self.hidden, self.chrono))
+        return params.replace(bias=bias.ravel(), hidden_bias=params.bias)

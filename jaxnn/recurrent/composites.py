@@ -3,15 +3,16 @@
 import abc
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import NoReturn, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxnn.core import Cell, PyTree
-from jaxnn.core.checks import check_hashable
-from jaxnn.feedforward.regularizers import check_rate, dropout
+from jaxnn.core.description import describe
+from jaxnn.feedforward.regularizers import Dropout, check_rate
+from jaxnn.recurrent.per_step import Layer, PerStep, as_cell, check_cell_protocol
 
 RunPart: TypeAlias = Callable[..., tuple[PyTree, Array]]
 """`(part, params, x, state, key=, opposite=False) -> (state, y)`, over one step or all of time.
@@ -34,6 +35,11 @@ class Composite(abc.ABC):
     ) -> tuple[tuple, Array]:
         """Run the parts and connect them. All tuples have an entry for each part."""
 
+    @property
+    def causal(self) -> bool:
+        """Whether each output depends on earlier inputs alone, so that it can be stepped."""
+        return all(map(is_causal, self.parts))
+
     def init(self, key: Array) -> tuple:
         """Each part's parameters."""
         keys = jax.random.split(key, len(self.parts))
@@ -48,6 +54,7 @@ class Composite(abc.ABC):
         self, params: tuple, state: tuple, x: Array, key: Array | None = None
     ) -> tuple[tuple, Array]:
         """One time step through all parts."""
+        check_causal(self, "step")
 
         def run(part: Cell, params: PyTree, x: Array, state: PyTree, key: Array | None) -> tuple:
             return part.step(params, state, x, key)
@@ -78,7 +85,8 @@ class Stack(Composite):
     """Layers in series: each reads the outputs of the one before.
 
     Args:
-        layers: cells or composites, from the input to the output.
+        layers: cells, composites or feedforward models, from the input to the output. A
+            feedforward model acts on each step; an `Embedding` first makes the inputs tokens.
         residual: add each layer's input to its output, from the second layer on.
         dropout: the share of entries dropped between layers when there is a key.
 
@@ -89,7 +97,7 @@ class Stack(Composite):
     ((4,), (5, 4))
     """
 
-    layers: Sequence[Cell]
+    layers: Sequence[Layer]
     _: KW_ONLY
     residual: bool = False
     dropout: float = 0.0
@@ -99,22 +107,28 @@ class Stack(Composite):
             raise ValueError(f"layers must be a list of at least one layer, got {self.layers}.")
         object.__setattr__(self, "layers", tuple(self.layers))  # a list would not hash
         for layer in self.layers:
-            check_layer("Each of layers", layer)
+            as_cell("Each of layers", layer)
         check_rate("dropout", self.dropout)
+
+    def __repr__(self) -> str:
+        return describe(self)
 
     @property
     def parts(self) -> tuple[Cell, ...]:
-        return tuple(self.layers)
+        return tuple(as_cell("Each of layers", layer) for layer in self.layers)
 
     def wire(
         self, run: RunPart, params: tuple, x: Array, states: tuple, keys: Sequence[Array | None]
     ) -> tuple[tuple, Array]:
-        first, x = run(self.layers[0], params[0], x, states[0], key=keys[0])
+        parts = self.parts
+        first, x = run(parts[0], params[0], x, states[0], key=keys[0])
         new_states = [first]
         for depth, key in enumerate(keys[1:], start=1):
-            drop_key, key = (None, None) if key is None else jax.random.split(key)
-            dropped = dropout(drop_key, x, self.dropout)
-            state, y = run(self.layers[depth], params[depth], dropped, states[depth], key=key)
+            dropped = x
+            if key is not None and self.dropout:
+                drop_key, key = jax.random.split(key)
+                _, dropped = run(PerStep(Dropout(self.dropout)), (), x, (), key=drop_key)
+            state, y = run(parts[depth], params[depth], dropped, states[depth], key=key)
             if self.residual and y.shape != x.shape:
                 raise ValueError(
                     f"A residual stack's layers must keep the size of their input, but layer "
@@ -139,10 +153,11 @@ class Bidirectional(Composite):
 
     forward: Cell
     backward: Cell
+    causal = False
 
     def __post_init__(self) -> None:
-        check_layer("forward", self.forward)
-        check_layer("backward", self.backward)
+        check_cell_protocol("forward", self.forward)
+        check_cell_protocol("backward", self.backward)
 
     @property
     def parts(self) -> tuple[Cell, ...]:
@@ -155,16 +170,43 @@ class Bidirectional(Composite):
         first, back = run(self.backward, params[1], x, states[1], key=keys[1], opposite=True)
         return (last, first), jnp.concatenate([ahead, back], axis=-1)
 
-    def step(self, params: tuple, state: tuple, x: Array, key: Array | None = None) -> NoReturn:
-        """Refuses: the backward layer would need the future."""
-        raise TypeError("A Bidirectional layer needs whole sequences: use unroll, not step.")
+
+@dataclass(frozen=True)
+class Reversed(Composite):
+    """A layer that reads from the last position to the first. Outputs keep the inputs' order.
+
+    >>> from jaxnn.recurrent import GRU, unroll
+    >>> layer = Reversed(GRU(3, 8))
+    >>> (state,), ys = unroll(layer, layer.init(jax.random.key(0)), jnp.ones((5, 3)))
+    >>> bool((state == ys[0]).all())
+    True
+    """
+
+    layer: Cell
+    causal = False
+
+    def __post_init__(self) -> None:
+        check_cell_protocol("layer", self.layer)
+
+    @property
+    def parts(self) -> tuple[Cell, ...]:
+        return (self.layer,)
+
+    def wire(
+        self, run: RunPart, params: tuple, x: Array, states: tuple, keys: Sequence[Array | None]
+    ) -> tuple[tuple, Array]:
+        state, y = run(self.layer, params[0], x, states[0], key=keys[0], opposite=True)
+        return (state,), y
 
 
-def check_layer(name: str, layer: object) -> None:
-    """Require something that `unroll` can take."""
-    if isinstance(layer, type) or not isinstance(layer, Cell):
+def is_causal(layer: Cell) -> bool:
+    """Whether no part of a layer reads backward."""
+    return not isinstance(layer, Composite) or layer.causal
+
+
+def check_causal(layer: Cell, purpose: str) -> None:
+    """Require a layer that can be run one step at a time."""
+    if not is_causal(layer):
         raise TypeError(
-            f"{name} must be an instance with init, initial_state and step, got {layer!r}. "
-            "Wrap a plain step function in recurrent.FunctionCell."
+            f"A Bidirectional or Reversed layer needs whole sequences: use unroll, not {purpose}."
         )
-    check_hashable(name, layer)

@@ -1,8 +1,8 @@
 """The gated cell: write the equations of one step, and `unroll` supplies the speed."""
 
 import abc
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, TypeAlias
 
 import jax
@@ -14,6 +14,9 @@ from jaxtyping import Float
 from jaxnn.core import PyTree
 from jaxnn.core.arrays import add_bias, cast_like
 from jaxnn.core.checks import check_count, check_last_axis, check_params
+from jaxnn.core.description import describe
+from jaxnn.feedforward.regularizers import check_rate
+from jaxnn.recurrent.noise import Noise, draw_step_noise, drop_units, zone_out
 
 Projection: TypeAlias = Sequence[Float[Array, "*batch hidden"]]
 """A layer's weighted sums, one array for each gate."""
@@ -38,6 +41,12 @@ class GatedCell(abc.ABC):
     A subclass sets `gate_count` and writes `gates`. The state is `h: [..., hidden]`, which is also
     the output, or a tuple of arrays that starts with `h` (override `initial_state`).
 
+    Args:
+        recurrent_dropout: with a key, the share of `h` that the recurrent projection does not
+            see. The same units drop out all through a sequence (Gal and Ghahramani 2016).
+        zoneout: with a key, the chance that a unit keeps its value at a step; without one, the
+            share of its old value that it keeps (Krueger et al. 2017).
+
     >>> class Leaky(GatedCell):
     ...     gate_count = 2
     ...     def gates(self, from_input, from_hidden, h, extra):
@@ -52,11 +61,19 @@ class GatedCell(abc.ABC):
 
     inputs: int
     hidden: int
+    _: KW_ONLY
+    recurrent_dropout: float = 0.0
+    zoneout: float = 0.0
     gate_count: ClassVar[int]
 
     def __post_init__(self) -> None:
         check_count("inputs", self.inputs)
         check_count("hidden", self.hidden)
+        check_rate("recurrent_dropout", self.recurrent_dropout)
+        check_rate("zoneout", self.zoneout)
+
+    def __repr__(self) -> str:
+        return describe(self)
 
     # Equal cells share compiled code, so options that a subclass sets in __init__ must count too.
     def __eq__(self, other: object) -> bool:
@@ -64,6 +81,19 @@ class GatedCell(abc.ABC):
 
     def __hash__(self) -> int:
         return hash((type(self), frozenset(vars(self).items())))
+
+    @property
+    def output_size(self) -> int:
+        """The size of `h`, where that is not the size of a gate."""
+        return self.hidden
+
+    @property
+    def reproject(self) -> Callable[..., Projection] | None:
+        """For a cell whose gates act before a product, which costs it the fast schedules.
+
+        `(params, from_input, from_hidden, h) -> from_hidden`.
+        """
+        return None
 
     @abc.abstractmethod
     def gates(
@@ -81,24 +111,37 @@ class GatedCell(abc.ABC):
 
         return GatedParams(
             input_weights=draw(jax.nn.initializers.glorot_uniform(), input_keys, self.inputs),
-            hidden_weights=draw(jax.nn.initializers.orthogonal(), hidden_keys, self.hidden),
+            hidden_weights=draw(jax.nn.initializers.orthogonal(), hidden_keys, self.output_size),
             bias=jnp.zeros(self.gate_count * self.hidden),
         )
 
     def initial_state(self, params: GatedParams, batch_shape: tuple[int, ...]) -> PyTree:
-        """Zeros of shape `[*batch_shape, hidden]`."""
-        return jnp.zeros((*batch_shape, self.hidden), params.hidden_weights.dtype)
+        """Zeros of shape `[*batch_shape, output_size]`."""
+        return jnp.zeros((*batch_shape, self.output_size), params.hidden_weights.dtype)
 
     def step(
         self, params: GatedParams, state: PyTree, x: Array, key: Array | None = None
     ) -> tuple[PyTree, Array]:
-        """Read `x: [..., inputs]`; return the next state and `h: [..., hidden]`."""
+        """Read `x: [..., inputs]`; return the next state and `h: [..., hidden]`.
+
+        Dropout is drawn afresh from `key`: only `unroll` knows where sequences begin.
+        """
         check_params(self, params)
         check_last_axis("x", x, self.inputs)
-        from_input = self.project_input(params, x)
-        from_hidden = self.project_hidden(params, hidden_of(state))
-        state = self.update(from_input, from_hidden, state, params.extra)
+        noise = draw_step_noise(key, state, self.recurrent_dropout, self.zoneout)
+        state = self.advance(params, state, self.project_input(params, x), noise)
         return state, hidden_of(state)
+
+    def advance(
+        self, params: GatedParams, state: PyTree, from_input: Projection, noise: Noise
+    ) -> PyTree:
+        """The next state, once the input is projected and the noise is drawn."""
+        h = drop_units(hidden_of(state), noise.kept, self.recurrent_dropout)
+        from_hidden = self.project_hidden(params, h)
+        if self.reproject is not None:
+            from_hidden = self.reproject(params, from_input, from_hidden, h)
+        new = self.update(from_input, from_hidden, state, params.extra)
+        return zone_out(new, state, noise.held, self.zoneout)
 
     def project_input(self, params: GatedParams, x: Array) -> Projection:
         """`x·W + b`, split by gate."""
@@ -130,6 +173,11 @@ class GatedCell(abc.ABC):
 
     def _project(self, x: Array, weights: Array, bias: Array | None) -> Projection:
         return self.split_gates(jnp.asarray(x, weights.dtype) @ weights, bias)
+
+
+def chrono_bias(key: Array, units: int, longest: int) -> Array:
+    """Biases of a gate that keeps a memory for 1 to `longest` steps (Tallec and Ollivier 2018)."""
+    return jnp.log(jax.random.uniform(key, (units,), minval=1, maxval=longest - 1))
 
 
 def hidden_of(state: PyTree) -> Array:

@@ -2,18 +2,21 @@
 
 from typing import NamedTuple
 
+import jax
 from jax import Array, lax
 from jaxtyping import Bool
 
 from jaxnn.core import Cell, PyTree
 from jaxnn.core.arrays import cast_like, select, zero_masked
+from jaxnn.recurrent.gated import GatedCell, hidden_of
+from jaxnn.recurrent.noise import Noise
 
 
 class Operands(NamedTuple):
     """What the loop can be differentiated by. Time comes first, in the order of processing."""
 
     params: PyTree
-    xs: Array
+    xs: PyTree
     state: PyTree
     restart: PyTree
     """The state that a reset restores."""
@@ -24,6 +27,8 @@ class Flags(NamedTuple):
 
     mask: Bool[Array, "time *batch"] | None
     reset: Bool[Array, "time *batch"] | None
+    noise: Noise = Noise()
+    """What a gated cell has drawn for each step."""
 
 
 def apply_reset(reset: Array | None, restart: PyTree, state: PyTree) -> PyTree:
@@ -35,11 +40,16 @@ def plain_scan(
     cell: Cell, operands: Operands, flags: Flags, keys: Array | None = None
 ) -> tuple[PyTree, PyTree]:
     """Call `cell.step` at each time; return the last state and all outputs."""
+    params = operands.params
 
     def step(state: PyTree, now: tuple[Array, Flags, Array | None]) -> tuple[PyTree, PyTree]:
-        x, (mask, reset), key = now
+        x, (mask, reset, noise), key = now
         state = apply_reset(reset, operands.restart, state)
-        new, y = cell.step(operands.params, state, x, key)
+        if isinstance(cell, GatedCell) and jax.tree.leaves(noise):
+            new = cell.advance(params, state, cell.project_input(params, x), noise)
+            y = hidden_of(new)
+        else:
+            new, y = cell.step(params, state, x, key)
         return select(mask, cast_like(new, state), state), y
 
     state, ys = lax.scan(step, operands.state, (operands.xs, flags, keys))

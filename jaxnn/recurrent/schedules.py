@@ -1,42 +1,19 @@
-"""The fast ways to run a gated cell through time, and the choice between them."""
+"""Which ways a cell can be run through time, and the choice between them."""
 
 import math
-from functools import partial
-from typing import Literal, TypeAlias, cast
+from typing import Literal, TypeAlias, cast, get_args
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
 
-from jaxnn.core import Cell, PyTree
-from jaxnn.core.arrays import select, zero_masked
-from jaxnn.recurrent.bptt import Tape, backpropagate
+from jaxnn.core import Cell
 from jaxnn.recurrent.composites import Composite
-from jaxnn.recurrent.custom_backward import with_backward_pass
-from jaxnn.recurrent.gate_derivatives import update_with_pullback
-from jaxnn.recurrent.gated import GatedCell, Projection, hidden_of
-from jaxnn.recurrent.layouts import Columns, Rows
-from jaxnn.recurrent.plain_scan import Flags, Operands, apply_reset, plain_scan
+from jaxnn.recurrent.gated import GatedCell
+from jaxnn.recurrent.linear import LinearCell
 
-Schedule: TypeAlias = Literal["plain", "stepwise", "hoisted"]
+Schedule: TypeAlias = Literal["plain", "stepwise", "hoisted", "parallel"]
 
 # On a CPU, hoisting pays only while launching a step's kernels costs more than running them.
 _LARGEST_HOISTED_CPU_STATE = 64
-# A chunk has rows enough for an efficient product, and more while it still fits a CPU's cache.
-_CHUNK_ROWS = 640
-_CHUNK_ENTRIES = 2**18
-# From this batch size on, the products are faster with a sequence in each column.
-_FEWEST_COLUMNS = 32
-# An accelerator pays for every iteration of a loop; a CPU runs longer bodies more slowly.
-_ACCELERATOR_UNROLL = 4
-
-
-def is_gated(cell: Cell) -> bool:
-    """Whether `gates` tells the whole story, as it does not if a subclass rewrites the step."""
-    return isinstance(cell, GatedCell) and all(
-        getattr(type(cell), method) is getattr(GatedCell, method)
-        for method in ("step", "project_input", "project_hidden", "split_gates")
-    )
 
 
 def choose_schedule(cell: Cell, batch_shape: tuple[int, ...]) -> Schedule:
@@ -48,111 +25,37 @@ def choose_schedule(cell: Cell, batch_shape: tuple[int, ...]) -> Schedule:
     """
     if isinstance(cell, Composite):
         raise TypeError(f"Each cell of a {type(cell).__name__} has its own schedule: ask for one.")
-    if not is_gated(cell):
-        return "plain"
-    state_size = math.prod(batch_shape) * cast(GatedCell, cell).hidden
-    return "stepwise" if _on_cpu() and state_size > _LARGEST_HOISTED_CPU_STATE else "hoisted"
+    schedules, on_cpu = schedules_of(cell), jax.default_backend() == "cpu"
+    if "parallel" in schedules:
+        return "parallel"
+    if "stepwise" in schedules:
+        state_size = math.prod(batch_shape) * cast(GatedCell, cell).hidden
+        return "stepwise" if on_cpu and state_size > _LARGEST_HOISTED_CPU_STATE else "hoisted"
+    return "plain"
 
 
-def gated_scan(
-    cell: GatedCell, schedule: Schedule, operands: Operands, flags: Flags
-) -> tuple[PyTree, Array]:
-    """What `plain_scan` returns, sooner. The operands have exactly one batch axis."""
-    forward, backward = {
-        "stepwise": (_stepwise_forward, _stepwise_backward),
-        "hoisted": (_hoisted_forward, _hoisted_backward),
-    }[schedule]
-    return with_backward_pass(
-        partial(plain_scan, cell), partial(forward, cell), partial(backward, cell), operands, flags
+def schedules_of(cell: Cell) -> tuple[Schedule, ...]:
+    """All that a cell allows. The fast ones never call `step`, so overriding it rules them out."""
+    projections = "project_input", "project_hidden", "split_gates"
+    if inherits(cell, GatedCell, "step", "advance", *projections):
+        return ("plain",) if cast(GatedCell, cell).reproject else ("plain", "stepwise", "hoisted")
+    return ("plain", "hoisted", "parallel") if inherits(cell, LinearCell, "step") else ("plain",)
+
+
+def inherits(cell: Cell, base: type, *methods: str) -> bool:
+    """Whether a cell is of a class, and leaves these methods of it as they are."""
+    return isinstance(cell, base) and all(
+        getattr(type(cell), method) is getattr(base, method) for method in methods
     )
 
 
-def _stepwise_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, Tape]:
-    """Do all of a step's work while its arrays are in cache, and store the activations."""
-    layout = _stepwise_layout(operands)
-    params = layout.orient_params(operands.params)
-    start, restart = layout.arrange((operands.state, operands.restart), 0)
-
-    def step(state: PyTree, now: tuple[Array, Flags]) -> tuple[PyTree, tuple]:
-        x, (mask, reset) = now
-        state = layout.per_sequence(apply_reset)(reset, restart, state)
-        h = hidden_of(state)
-        from_input = layout.project(cell, x, params.input_weights, params.bias)
-        from_hidden = layout.project(cell, h, params.hidden_weights, params.hidden_bias)
-        state, pullback = update_with_pullback(
-            cell, layout, from_input, from_hidden, state, params.extra, mask
+def check_schedule(cell: Cell, schedule: Schedule) -> None:
+    """Require a schedule that the cell allows."""
+    if schedule not in get_args(Schedule):
+        raise ValueError(f"schedule must be one of {get_args(Schedule)}, got {schedule!r}.")
+    if schedule not in schedules_of(cell):
+        kind = "LinearCell" if schedule == "parallel" else "GatedCell"
+        raise ValueError(
+            f"The {schedule} schedule needs a {kind} with the standard step; "
+            f"{cell} allows {schedules_of(cell)}."
         )
-        return state, (None if reset is None else hidden_of(state), Tape(h, pullback))
-
-    state, stacked = lax.scan(step, start, (layout.arrange(operands.xs, 1), flags))
-    ys, tape = stacked
-    if ys is None:  # without resets, each step's output is what enters the next
-        ys = jnp.concatenate([tape.hidden[1:], hidden_of(state)[None]])
-    return (layout.restore(state, 0), zero_masked(flags.mask, layout.restore(ys, 1))), tape
-
-
-def _stepwise_backward(
-    cell: GatedCell, operands: Operands, flags: Flags, tape: Tape, d_outputs: tuple
-) -> Operands:
-    time, batch, _ = operands.xs.shape
-    rows = max(_CHUNK_ROWS, _CHUNK_ENTRIES // (cell.gate_count * cell.hidden))
-    chunk = min(time, max(1, rows // batch))
-    layout = _stepwise_layout(operands)
-    return backpropagate(cell, layout, operands, flags, tape, d_outputs, chunk=chunk, unroll=1)
-
-
-def _stepwise_layout(operands: Operands) -> Rows:
-    return Columns() if operands.xs.shape[1] >= _FEWEST_COLUMNS else Rows()
-
-
-def _hoisted_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, tuple]:
-    """Leave in the loop only what depends on the step before, and store only the states."""
-    params = operands.params
-
-    def step(state: PyTree, now: tuple[Projection, Flags]) -> tuple[PyTree, PyTree]:
-        from_input, (mask, reset) = now
-        state = apply_reset(reset, operands.restart, state)
-        from_hidden = cell.project_hidden(params, hidden_of(state))
-        state = select(mask, cell.update(from_input, from_hidden, state, params.extra), state)
-        return state, state
-
-    from_inputs = cell.project_input(params, operands.xs)
-    state, states = lax.scan(step, operands.state, (from_inputs, flags), unroll=_hoisted_unroll())
-    return (state, zero_masked(flags.mask, hidden_of(states))), (from_inputs, states)
-
-
-def _hoisted_backward(
-    cell: GatedCell, operands: Operands, flags: Flags, saved: tuple, d_outputs: tuple
-) -> Operands:
-    # With all states known, the activations of every step can be recomputed at once.
-    params, (from_inputs, states) = operands.params, saved
-
-    def record(from_input: Projection, state: PyTree, now: Flags) -> Tape:
-        state = apply_reset(now.reset, operands.restart, state)
-        h = hidden_of(state)
-        projections = from_input, cell.project_hidden(params, h)
-        _, pullback = update_with_pullback(
-            cell, Rows(), *projections, state, params.extra, now.mask
-        )
-        return Tape(h, pullback)
-
-    earlier = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[:-1]]), operands.state, states)
-    tape = jax.vmap(record)(from_inputs, earlier, flags)
-    return backpropagate(
-        cell,
-        Rows(),
-        operands,
-        flags,
-        tape,
-        d_outputs,
-        chunk=len(operands.xs),
-        unroll=_hoisted_unroll(),
-    )
-
-
-def _hoisted_unroll() -> int:
-    return 1 if _on_cpu() else _ACCELERATOR_UNROLL
-
-
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"

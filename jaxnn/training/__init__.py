@@ -1,5 +1,6 @@
 """Training for any pytree of parameters."""
 
+from jaxnn.training.constraints import constrained
 from jaxnn.training.driver import DivergenceError, Run, fit
 from jaxnn.training.evaluation import evaluate
 from jaxnn.training.objectives import TruncatedBPTT
@@ -10,6 +11,7 @@ __all__ = [
     "Run",
     "TrainState",
     "TruncatedBPTT",
+    "constrained",
     "evaluate",
     "fit",
     "init_training",

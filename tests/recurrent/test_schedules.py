@@ -9,8 +9,9 @@ import pytest
 from jax.test_util import check_grads
 
 from jaxnn import recurrent
-from jaxnn.recurrent import GRU, LSTM, Elman, choose_schedule, schedules
-from jaxnn.recurrent.gate_derivatives import summed_gates
+from jaxnn.recurrent import GRU, LSTM, Elman, choose_schedule
+from jaxnn.recurrent.fast import gated_scan
+from jaxnn.recurrent.fast.gate_derivatives import summed_gates
 from tests.helpers import assert_close, normal, random_like, random_params
 from tests.recurrent.cells import Peephole, name_of
 
@@ -93,7 +94,7 @@ def test_two_orders_of_derivatives_equal_finite_differences(unroll, float64):
     ids=name_of,
 )
 def test_chunks_and_layouts_equal_the_plain_scan(cell, batch, time, flagged, monkeypatch):
-    monkeypatch.setattr(schedules, "_CHUNK_ENTRIES", 0)  # or such small cells would fit one chunk
+    monkeypatch.setattr(gated_scan, "_CHUNK_ENTRIES", 0)  # or such small cells would fit one chunk
     params, xs = random_params(cell, scale=0.3), normal(0, batch, time, 3)
     options = {"state": random_like(cell.initial_state(params, (batch,)))}
     if flagged:
@@ -132,9 +133,9 @@ def test_a_precision_asked_for_inside_the_loss_reaches_the_backward_pass(unroll)
 
 @pytest.mark.parametrize("schedule", FAST)
 def test_grad_takes_our_backward_pass(schedule, monkeypatch):
-    calls, backpropagate = [], schedules.backpropagate
+    calls, backpropagate = [], gated_scan.backpropagate
     spy = lambda *args, **options: calls.append(1) or backpropagate(*args, **options)  # noqa: E731
-    monkeypatch.setattr(schedules, "backpropagate", spy)
+    monkeypatch.setattr(gated_scan, "backpropagate", spy)
     grad(loss_of(GRU(2, 9), schedule))(random_params(GRU(2, 9)), normal(0, 2, 4, 2))
     assert calls
 

@@ -8,8 +8,9 @@ from flax import struct
 from jax import Array
 
 from jaxnn.core import PyTree
+from jaxnn.recurrent.fast.layouts import Rows
 from jaxnn.recurrent.gated import GatedCell, GatedParams, Projection, hidden_of
-from jaxnn.recurrent.layouts import Rows
+from jaxnn.recurrent.noise import zone_out
 
 # The results of these are stored for the backward pass. Plain arithmetic is cheaper to redo.
 _WORTH_STORING = frozenset({"exp", "log", "log1p", "logistic", "rsqrt", "tanh"})
@@ -41,12 +42,14 @@ def update_with_pullback(
     state: PyTree,
     extra: PyTree,
     mask: Array | None,
+    held: PyTree,
 ) -> tuple[PyTree, Pullback]:
     """One step of the gates, which masked rows sit out, and the way back through it."""
 
     def update(from_input: Projection, from_hidden: Projection, old: PyTree, extra: PyTree) -> Any:
         gates = layout.per_sequence(functools.partial(cell.update, extra=extra))
-        return layout.select(mask, gates(from_input, from_hidden, old), old)
+        new = zone_out(gates(from_input, from_hidden, old), old, held, cell.zoneout)
+        return layout.select(mask, new, old)
 
     frugal = jax.checkpoint(
         update, prevent_cse=False, policy=lambda op, *_, **__: op.name in _WORTH_STORING

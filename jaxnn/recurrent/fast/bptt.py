@@ -16,9 +16,10 @@ from jax import Array, lax
 
 from jaxnn.core import PyTree
 from jaxnn.core.arrays import zero_masked
-from jaxnn.recurrent.gate_derivatives import Pullback, summed_gates
+from jaxnn.recurrent.fast.gate_derivatives import Pullback, summed_gates
+from jaxnn.recurrent.fast.layouts import Rows
 from jaxnn.recurrent.gated import GatedCell, GatedParams
-from jaxnn.recurrent.layouts import Rows
+from jaxnn.recurrent.noise import drop_units
 from jaxnn.recurrent.plain_scan import Flags, Operands
 
 
@@ -63,17 +64,22 @@ def backpropagate(
     """
     params, xs = operands.params, operands.xs
     d_last_state, d_ys = d_outputs
-    per_step = tape, flags.reset, layout.arrange(zero_masked(flags.mask, d_ys), 1)
+    d_ys, kept = layout.arrange((zero_masked(flags.mask, d_ys), flags.noise.kept), 1)
+    per_step, drop = (
+        (tape, flags.reset, kept, d_ys),
+        partial(drop_units, rate=cell.recurrent_dropout),
+    )
     summed = summed_gates(cell, params, xs[0], operands.state)
     to_input, to_hidden = map(layout.orient, (params.input_weights.T, params.hidden_weights.T))
 
     def step_back(d: _Gradients, t: Array) -> tuple[_Gradients, _Deltas]:
-        (h, pullback), reset, d_y = jax.tree.map(partial(_at, t), per_step)
+        (h, pullback), reset, kept, d_y = jax.tree.map(partial(_at, t), per_step)
         d_from_input, d_from_hidden, d_state, d_extra = pullback(
             h, params.extra, _add_to_hidden(d.state, d_y)
         )
         delta = layout.join(d_from_hidden)
-        d_state, d_restart = _add_to_hidden(d_state, layout.product(delta, to_hidden)), d.restart
+        d_state = _add_to_hidden(d_state, drop(layout.product(delta, to_hidden), kept))
+        d_restart = d.restart
         if reset is not None:
             d_restart = layout.select(reset, _add(d_restart, d_state), d_restart)
             d_state = layout.select(reset, _zeros_like(d_state), d_state)
@@ -90,7 +96,8 @@ def backpropagate(
             return d, jax.tree.map(partial(_put, slot, layout.chunk_axis), carry[1], now)
 
         d, deltas = lax.fori_loop(0, length, record, (d, deltas), unroll=unroll)
-        x, h = (lax.dynamic_slice_in_dim(a, start, length) for a in (xs, tape.hidden))
+        in_chunk = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=length)
+        x, h = in_chunk(xs), drop(*jax.tree.map(in_chunk, (tape.hidden, kept)))
         input_delta = _input_delta(layout, deltas)
         from_chunk = _weight_gradients(layout, params, x, h, input_delta, deltas.hidden)
         d_x = jnp.moveaxis(layout.product(input_delta, to_input), layout.feature_axis, -1)
@@ -98,6 +105,7 @@ def backpropagate(
 
     def room_for(steps: int) -> _Deltas:
         shape = list(tape.hidden.shape[1:])
+        shape[layout.feature_axis] = cell.hidden
         shape.insert(layout.chunk_axis, steps)
         gate = jnp.zeros(shape, xs.dtype)
         gates = jnp.concatenate([gate] * len(summed), layout.feature_axis)

@@ -1,0 +1,1 @@
+"""The schedules that compute what the plain scan does, sooner."""
