@@ -26,8 +26,9 @@ class Config:
 
 def main(config: Config) -> dict[str, float]:
     hidden, key = config.hidden, jax.random.key(0)
-    layers = [recurrent.LSTM(1, hidden), recurrent.LSTM(hidden, hidden), jaxnn.Dense(hidden, 1)]
-    model = recurrent.Stack(layers)  # type: ignore[arg-type]
+    model = recurrent.Stack(
+        [recurrent.LSTM(1, hidden), recurrent.LSTM(hidden, hidden), jaxnn.Dense(hidden, 1)]
+    )
     params = model.init(key)
 
     def loss(params: Any, series: Array, rematerialize: bool) -> Array:

@@ -17,6 +17,7 @@ import jaxnn
 from experiments.runs import new_figure, save_run
 from jaxnn import data, plot, recurrent
 
+TEST_STRINGS = 256
 SYMBOLS = "BTPSXVE"
 # From each node of the inner grammar, the symbols that may follow and the nodes that they lead to.
 GRAMMAR = [
@@ -36,9 +37,9 @@ class Config:
 
     seeds: int = 30
     hidden: int = 16
-    strings: int = 256
-    """In each of the training and test sets."""
-    epochs: int = 200
+    strings: int = 2048
+    """To train on. With a few hundred, the LSTM often fails on the longest test strings."""
+    epochs: int = 30
     runs: Path = Path("runs")
 
 
@@ -63,8 +64,9 @@ def draw_string(rng: np.random.Generator) -> tuple[str, tuple[str, ...]]:
 
 def draw_sets(rng: np.random.Generator, count: int) -> list[Strings]:
     """A training set, and a test set of strings that are not in it."""
-    seen, unseen = [draw_string(rng) for _ in range(count)], []
-    while len(unseen) < count:
+    seen = [draw_string(rng) for _ in range(count)]
+    unseen: list = []
+    while len(unseen) < TEST_STRINGS:
         if (string := draw_string(rng)) not in seen:
             unseen.append(string)
 
@@ -103,12 +105,12 @@ def loss_of(model: recurrent.Stack) -> Callable:
 def main(config: Config) -> dict[str, int]:
     train, test = draw_sets(np.random.default_rng(0), config.strings)
     size, metrics = len(SYMBOLS), {"seeds": config.seeds}
-    cells = {
+    cells: dict[str, Any] = {
         "Elman's procedure": elmans_procedure(recurrent.Elman(size, config.hidden)),
         "LSTM": recurrent.LSTM(size, config.hidden, chrono=train.mask.shape[1]),
     }
-    rate = optax.cosine_decay_schedule(0.03, config.epochs * -(-config.strings // 32))
-    optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(rate, weight_decay=0.01))
+    rate = optax.cosine_decay_schedule(0.02, config.epochs * -(-config.strings // 32))
+    optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(rate, weight_decay=0.05))
     figure, (errors, memory) = new_figure(2)
     for name, cell in cells.items():
         model = recurrent.Stack([jaxnn.OneHot(size), cell, jaxnn.Dense(config.hidden, size)])
@@ -123,11 +125,11 @@ def main(config: Config) -> dict[str, int]:
             wrong.append(int(sum(map(wrong_strings, logits, (train, test)))))
         metrics[f"{name}, seeds with every string right"] = wrong.count(0)
         errors.plot(wrong, "o", label=name)
-    errors.set(xlabel="seed", ylabel=f"wrong strings of {2 * config.strings}")
+    errors.set(xlabel="seed", ylabel=f"wrong strings of {config.strings + TEST_STRINGS}")
     errors.legend()
 
     string = test.symbols[0][test.mask[0]]
-    gates = recurrent.gate_values(model.parts[1], params[1], jaxnn.OneHot(size).apply((), string))  # type: ignore[arg-type]
+    gates = recurrent.gate_values(cells["LSTM"], params[1], jaxnn.OneHot(size).apply((), string))
     plot.gate_values(gates.memory, [SYMBOLS[s] for s in string], memory)
     memory.set(title="The LSTM's memory cells", xlabel="symbol read")
     save_run("reber", config, metrics, figure)

@@ -39,12 +39,16 @@ def loss(params: DenseParams, patterns: Array, key: Array | None) -> jaxnn.Mean 
     return jaxnn.squared_error(last, targets, per="row")
 
 
+def small_weights(key: Array) -> DenseParams:
+    return DenseParams(jax.random.uniform(key, (3, 3), minval=-0.3, maxval=0.3), jnp.zeros(3))
+
+
 def negative_biases(params: DenseParams) -> DenseParams:
     """A unit is then off unless another turns it on, which rules out shifting by inverting."""
     return params.replace(bias=optax.projections.projection_box(params.bias, -jnp.inf, 0))
 
 
-def main(config: Config) -> dict[str, float]:
+def main(config: Config) -> dict[str, int]:
     optimizer, runs = jaxnn.constrained(optax.sgd(config.learning_rate), negative_biases), []
     for seed in range(config.seeds):
         init_key, key = jax.random.split(jax.random.key(seed))
@@ -52,7 +56,7 @@ def main(config: Config) -> dict[str, float]:
             jaxnn.fit(
                 key,
                 loss,
-                NET.init(init_key),
+                small_weights(init_key),
                 PATTERNS,
                 optimizer=optimizer,
                 batch_size=1,

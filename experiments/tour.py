@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any, NamedTuple
@@ -12,13 +13,13 @@ import numpy as np
 import optax
 import tyro
 from jax import Array
-from jax.typing import ArrayLike
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 import jaxnn
 from experiments.datasets import Labelled
 from jaxnn import energy, recurrent
+from jaxnn.data import Streams, Vocabulary, streams
 
 STREAMS = 32
 FEWEST_CHARACTERS = 2000
@@ -86,46 +87,30 @@ def read_prose(path: Path | None) -> str:
 
 
 def model_prose(key: Array, text: str, steps: int) -> jaxnn.Run:
-    alphabet, tokens = np.unique(list(text), return_inverse=True)
-    embedding, cell = jaxnn.Embedding(len(alphabet), 32), recurrent.LSTM(32, 128)
-    readout = jaxnn.Dense(128, len(alphabet))
-
-    def init(key: Array) -> list:
-        keys = jax.random.split(key, 3)
-        return [embedding.init(keys[0]), cell.init(keys[1]), readout.init(keys[2])]
-
-    def predict(params: list, state: Any, tokens: ArrayLike) -> tuple[Any, Array]:
-        state, ys = recurrent.unroll(cell, params[1], embedding.apply(params[0], tokens), state)
-        return state, readout.apply(params[2], ys)
-
-    def loss(params: list, state: Any, batch: Labelled, key: Any) -> tuple[jaxnn.Mean, Any]:
-        state, logits = predict(params, state, batch.inputs)
-        return jaxnn.cross_entropy(logits, batch.labels), state
-
-    def as_streams(tokens: np.ndarray, streams: int) -> Labelled:
-        end = (len(tokens) - 1) // streams * streams
-        return Labelled(tokens[:end].reshape(streams, -1), tokens[1 : end + 1].reshape(streams, -1))
-
-    parts = Splits(*np.split(tokens, [len(tokens) * 18 // 20, len(tokens) * 19 // 20]))
-    data = Splits(*map(as_streams, parts, (STREAMS, STREAMS, 1)))
-    objective = jaxnn.TruncatedBPTT(
-        loss, lambda params, batch_shape: cell.initial_state(params[1], batch_shape), window=64
+    cuts = 0, len(text) * 18 // 20, len(text) * 19 // 20, len(text)
+    alphabet = Vocabulary.fit(text[: cuts[1]], "character")
+    parts = Splits(*(alphabet.encode(text[start:end]) for start, end in pairwise(cuts)))
+    model = recurrent.Stack(
+        [alphabet.embedding(32), recurrent.LSTM(32, 128), jaxnn.Dense(128, len(alphabet))]
     )
+
+    def loss(params: Any, state: Any, batch: Streams, key: Any) -> tuple[jaxnn.Mean, Any]:
+        state, logits = recurrent.unroll(model, params, batch.inputs, state, key=key)
+        return jaxnn.cross_entropy(logits, batch.targets, batch.mask), state
+
+    data = Splits(*map(streams, parts, (STREAMS, STREAMS, 1)))
+    objective = jaxnn.TruncatedBPTT(loss, model.initial_state, window=64)
     fit_key, sample_key = jax.random.split(key)
-    run = train(fit_key, objective, init, data, steps, rate=1.5e-2)
+    run = train(fit_key, objective, model.init, data, steps, rate=1.5e-2)
     print(
         f"LSTM, nats a character: {float(jaxnn.evaluate(objective, run.params, data.test)):.3f} "
         f"(trigram: {trigram_nats(parts.train.tolist(), parts.test.tolist(), len(alphabet)):.3f})"
     )
-
-    def write(carry: tuple, key: Array) -> tuple[tuple, Array]:
-        state, logits = predict(run.params, *carry)
-        token = jax.random.categorical(key, logits / 0.6)  # cooler than the model, to read better
-        return (state, token), token[0]
-
-    start = cell.initial_state(run.params[1], ()), tokens[:1]
-    _, written = jax.lax.scan(write, start, jax.random.split(sample_key, 300))
-    print(f"  It writes: {text[0] + ''.join(alphabet[np.asarray(written)])!r}")
+    # Cooler than the model, to read better.
+    written = recurrent.generate(
+        sample_key, model, run.params, parts.train[:1], 300, temperature=0.6
+    )
+    print(f"  It writes: {text[0] + alphabet.decode(written.tokens)!r}")
     return run
 
 

@@ -9,6 +9,9 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+MANUAL = sorted(
+    page for page, text in PAGES.items() if page.stem != "README" and "```python" in text
+)
 
 
 def run_examples(page):
@@ -24,8 +27,11 @@ def test_the_readme_learns_xor(capsys):
     assert capsys.readouterr().out == "[0 1 1 0]\n"
 
 
-@pytest.mark.parametrize("name", ["feedforward", "recurrent", "energy", "training"])
-def test_the_manuals_examples_run(name):
+@pytest.mark.parametrize("name", [page.stem for page in MANUAL])
+def test_the_manuals_examples_run(name, tmp_path, monkeypatch):
+    if "import torch" in PAGES[ROOT / f"docs/{name}.md"]:
+        pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
     names = run_examples(ROOT / f"docs/{name}.md")
     chex.assert_tree_all_finite(names["run"].params if "run" in names else names["params"])
 

@@ -13,13 +13,16 @@ MAY_IMPORT = {
     "recurrent": {"core", "feedforward"},
     "energy": {"core"},
     "training": {"core"},
+    "data": {"core", "feedforward"},
+    "plot": {"core"},
+    "testing": {"core", "recurrent", "energy"},
     "interop": {"core", "feedforward", "recurrent", "energy"},
 }
 
 
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_imports_point_one_way(package):
-    files = (Path(jaxnn.__file__).parent / package).glob("*.py")
+    files = (Path(jaxnn.__file__).parent / package).rglob("*.py")
     source = "\n".join(file.read_text("utf-8") for file in files)
     imported = set(re.findall(r"^ *(?:from|import) jaxnn\.?(\w*)", source, re.MULTILINE))
     assert package in imported
@@ -33,7 +36,7 @@ import sys, jax
 before = dict(jax.config.values)
 import jaxnn
 assert {name: jax.config.values[name] for name in before} == before
-assert not {"torch", "sklearn", "matplotlib", "tyro", "pooch"} & set(sys.modules)
+assert not {"torch", "sklearn", "matplotlib", "tyro", "pooch", "onnx"} & set(sys.modules)
 assert not jax.live_arrays()
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

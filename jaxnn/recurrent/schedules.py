@@ -26,8 +26,8 @@ def choose_schedule(cell: Cell, batch_shape: tuple[int, ...]) -> Schedule:
     if isinstance(cell, Composite):
         raise TypeError(f"Each cell of a {type(cell).__name__} has its own schedule: ask for one.")
     schedules, on_cpu = schedules_of(cell), jax.default_backend() == "cpu"
-    if "parallel" in schedules:
-        return "parallel"
+    if "parallel" in schedules:  # it does twice the work, which pays only on thousands of cores
+        return "hoisted" if on_cpu else "parallel"
     if "stepwise" in schedules:
         state_size = math.prod(batch_shape) * cast(GatedCell, cell).hidden
         return "stepwise" if on_cpu and state_size > _LARGEST_HOISTED_CPU_STATE else "hoisted"

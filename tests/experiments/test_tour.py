@@ -8,7 +8,7 @@ from experiments import tour
 PROSE = "Capitu olhou para mim, e eu não disse nada.\n" * 60
 
 
-def test_all_three_models_beat_their_baselines(tmp_path, capsys):
+def test_all_three_models_beat_their_baselines(tmp_path, capsys, optimized):
     figure = tmp_path / "new folder" / "tour.png"
     tour.main(tour.Config(steps=300, figure=figure))
     scores = re.findall(r": ([\d.]+)%? \(.*: ([\d.]+)%?\)", capsys.readouterr().out)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
+import jaxnn
 from jaxnn import cross_entropy, squared_error
 from tests.helpers import assert_close, normal
 
@@ -77,3 +78,23 @@ def test_a_label_out_of_range_is_never_clamped(label):
 def test_errors_name_the_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_errors_summed_over_steps_with_targets_at_some_steps_and_units():
+    targets = np.full((3, 2, 2), np.nan)
+    targets[0, 1], targets[1, 0, 1] = [1, 2], 3  # the last row has none
+    guesses, given = np.zeros((3, 2, 2)), ~np.isnan(targets)
+    assert float(jaxnn.squared_error(guesses, targets, given)) == pytest.approx(14 / 3)
+    assert float(jaxnn.squared_error(guesses, targets, given, per="row")) == 14 / 2
+    assert float(jaxnn.rmse(guesses, targets, given)) == pytest.approx((14 / 3) ** 0.5)
+    nats = jaxnn.cross_entropy(guesses, np.zeros((3, 2), int), per="row")
+    assert float(nats) == pytest.approx(2 * np.log(2))
+
+
+def test_metrics_count_real_labels_alone():
+    logits = np.log([[[0.5, 0.25, 0.25], [0.125, 0.75, 0.125], [np.nan] * 3]])
+    labels, mask = np.array([[0, 2, -1]]), np.array([[True, True, False]])
+    assert float(jaxnn.accuracy(logits, labels, mask)) == 0.5
+    assert float(jaxnn.perplexity(logits, labels, mask)) == pytest.approx(4)
+    assert np.isnan(jaxnn.perplexity(logits, labels, mask & False))
+    assert np.isnan(float(jaxnn.accuracy(logits, np.zeros((1, 3), int))))

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from jaxnn import interop, recurrent
-from tests.helpers import assert_close, normal
+from jaxnn.recurrent import GRU, LSTM, Bidirectional, Elman, MinGRU, Stack
+from tests.helpers import assert_close, normal, random_params
 
 torch = pytest.importorskip("torch")
 rnn = torch.nn.utils.rnn
@@ -18,6 +19,7 @@ MODULES = {
     "relu": lambda: torch.nn.RNN(3, 5, nonlinearity="relu", batch_first=True),
     "lstm": lambda: torch.nn.LSTM(3, 5),
     "gru": lambda: torch.nn.GRU(3, 5),
+    "projected": lambda: torch.nn.LSTM(3, 7, proj_size=5, num_layers=2, bidirectional=True),
     "both ways": lambda: torch.nn.LSTM(3, 5, bidirectional=True),
     "deep": lambda: torch.nn.GRU(3, 5, num_layers=2, bidirectional=True),
 }
@@ -52,6 +54,19 @@ def test_outputs_and_gradients_on_ragged_lengths(name, schedule):
     assert_close(jax.tree.leaves(d_params), [parameter.grad.numpy().T for parameter in named])
 
 
+@pytest.mark.parametrize("name", MODULES)
+def test_our_weights_give_the_same_outputs_in_pytorch_and_come_back(name):
+    layer, _ = interop.from_torch(MODULES[name]())
+    params, xs, seed = random_params(layer), normal(0, 2, 7, 3), torch.get_rng_state()
+    module = interop.to_torch(layer, params)
+    assert torch.equal(torch.get_rng_state(), seed)
+    assert_close(
+        module(torch.tensor(xs))[0].detach().numpy(), recurrent.unroll(layer, params, xs)[1]
+    )
+    assert interop.from_torch(module)[0] == layer
+    assert_close(interop.from_torch(module)[1], params, 0)
+
+
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
 def test_float64_without_biases(kind, float64):
     torch.manual_seed(0)
@@ -74,9 +89,25 @@ def test_dropout_between_layers_is_kept():
     assert layer == recurrent.Stack([recurrent.GRU(3, 5), recurrent.GRU(5, 5)], dropout=0.3)
 
 
-def test_a_projection_is_refused_by_name():
-    with pytest.raises(ValueError, match="proj_size=2"):
-        interop.from_torch(torch.nn.LSTM(3, 5, proj_size=2))
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (LSTM(3, 4, peepholes=True), "peepholes=True"),
+        (LSTM(3, 4, layer_norm=True), "layer_norm=True"),
+        (LSTM(3, 4, activation=jax.nn.relu), "activation=relu"),
+        (GRU(3, 4, reset_after=False), "reset_after=False"),
+        (GRU(3, 4, recurrent_dropout=0.1), "recurrent_dropout=0.1"),
+        (Elman(3, 4, jax.nn.sigmoid), "activation=sigmoid"),
+        (MinGRU(3, 4), "counterpart of a MinGRU"),
+        (Stack([GRU(4, 4), GRU(4, 4)], residual=True), "residual=True"),
+        (Stack([GRU(3, 4), GRU(4, 5)]), "share their kind, size"),
+        (Bidirectional(Elman(3, 4), Elman(3, 4, jax.nn.relu)), "share their kind"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_pytorch_lacks_is_refused_by_name(layer, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        interop.to_torch(layer, random_params(layer))
 
 
 def test_other_modules_are_refused():

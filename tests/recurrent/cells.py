@@ -50,4 +50,4 @@ def by_hand(cell, params, xs, state, mask, reset, reverse):
 
 
 def name_of(value):
-    return type(value).__name__ if isinstance(value, GatedCell) else None
+    return type(value).__name__ if hasattr(value, "init") else None
