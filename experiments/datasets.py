@@ -22,6 +22,16 @@ _MNIST_SHA256 = {
         "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c"
     ),
 }
+_GSET_URL = "https://raw.githubusercontent.com/KULeuven-MICAS/openising/main/ising/benchmarks/G/"
+_GSET_SHA256 = {
+    "G1": "93c892bb40ec560c49a3a019367dfd1d593541ddc979b1a4f966a42a3bbacecb",
+    "G11": "0a43666a1b64f5b0f48f9b0b8d2e450d97ce69173ec0119a7a9ef2a983dadb86",
+    "G14": "86eb912316eaf53d0891df905d12a42d5ee1b786df100e391a62190cac5727ab",
+}
+_VOTES_URL = (
+    "https://archive.ics.uci.edu/ml/machine-learning-databases/voting-records/house-votes-84.data"
+)
+_VOTES_SHA256 = "c87c14110a5ba91d4a1e313ec7392824458152bf071fa5f5452340488337936e"
 
 
 class Labelled(NamedTuple):
@@ -41,6 +51,16 @@ def mnist(part: str) -> Labelled:
 
     pixels = read("images-idx3", header=16).reshape(-1, 784)
     return Labelled(pixels / np.float32(255), read("labels-idx1", header=8).astype(np.int32))
+
+
+def gset(name: str) -> Path:
+    """The file of a max-cut graph from the Gset collection: "G1", "G11" or "G14"."""
+    return _locate("gset", f"{name}.txt", f"{_GSET_URL}{name}.txt", _GSET_SHA256[name])
+
+
+def house_votes() -> Path:
+    """The file of the 1984 House votes (Congressional Quarterly; Schlimmer)."""
+    return _locate("house_votes", "house-votes-84.data", _VOTES_URL, _VOTES_SHA256)
 
 
 def _locate(folder: str, file: str, url: str, sha256: str) -> Path:

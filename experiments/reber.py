@@ -37,9 +37,9 @@ class Config:
 
     seeds: int = 30
     hidden: int = 16
-    strings: int = 2048
-    """To train on. With a few hundred, the LSTM often fails on the longest test strings."""
-    epochs: int = 30
+    strings: int = 8192
+    """To train on. With fewer, the LSTM often fails on test strings longer than any it saw."""
+    epochs: int = 8
     runs: Path = Path("runs")
 
 
@@ -65,9 +65,9 @@ def draw_string(rng: np.random.Generator) -> tuple[str, tuple[str, ...]]:
 def draw_sets(rng: np.random.Generator, count: int) -> list[Strings]:
     """A training set, and a test set of strings that are not in it."""
     seen = [draw_string(rng) for _ in range(count)]
-    unseen: list = []
+    known, unseen = set(seen), list[tuple]()
     while len(unseen) < TEST_STRINGS:
-        if (string := draw_string(rng)) not in seen:
+        if (string := draw_string(rng)) not in known:
             unseen.append(string)
 
     def encode(strings: list) -> Strings:
@@ -110,7 +110,7 @@ def main(config: Config) -> dict[str, int]:
         "LSTM": recurrent.LSTM(size, config.hidden, chrono=train.mask.shape[1]),
     }
     rate = optax.cosine_decay_schedule(0.02, config.epochs * -(-config.strings // 32))
-    optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(rate, weight_decay=0.05))
+    optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(rate, weight_decay=0.1))
     figure, (errors, memory) = new_figure(2)
     for name, cell in cells.items():
         model = recurrent.Stack([jaxnn.OneHot(size), cell, jaxnn.Dense(config.hidden, size)])

@@ -16,6 +16,7 @@ from jaxnn.feedforward import (
     rmse,
     squared_error,
 )
+from jaxnn.storage import Saved, load, save
 from jaxnn.training import (
     DivergenceError,
     Run,
@@ -25,6 +26,7 @@ from jaxnn.training import (
     evaluate,
     fit,
     init_training,
+    sweep,
     train_step,
 )
 
@@ -38,6 +40,7 @@ __all__ = [
     "Objective",
     "OneHot",
     "Run",
+    "Saved",
     "TrainState",
     "TruncatedBPTT",
     "accuracy",
@@ -52,11 +55,14 @@ __all__ = [
     "fit",
     "init_training",
     "interop",
+    "load",
     "perplexity",
     "plot",
     "recurrent",
     "rmse",
+    "save",
     "squared_error",
+    "sweep",
     "testing",
     "train_step",
     "training",

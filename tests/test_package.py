@@ -14,6 +14,7 @@ MAY_IMPORT = {
     "energy": {"core"},
     "training": {"core"},
     "data": {"core", "feedforward"},
+    "storage": {"", "core"},  # and any model, through `from jaxnn import`
     "plot": {"core"},
     "testing": {"core", "recurrent", "energy"},
     "interop": {"core", "feedforward", "recurrent", "energy"},
@@ -36,7 +37,7 @@ import sys, jax
 before = dict(jax.config.values)
 import jaxnn
 assert {name: jax.config.values[name] for name in before} == before
-assert not {"torch", "sklearn", "matplotlib", "tyro", "pooch", "onnx"} & set(sys.modules)
+assert not {"torch", "sklearn", "matplotlib", "tyro", "pooch", "onnx", "orbax"} & set(sys.modules)
 assert not jax.live_arrays()
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

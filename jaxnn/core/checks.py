@@ -115,10 +115,15 @@ def as_indices(name: str, indices: ArrayLike, size: int) -> Array:
 
 def check_params(model: Any, params: PyTree) -> None:
     """Require the structure, shapes and floats that `model.init` returns."""
-    expected = _init_shapes(model)
+    check_params_like(_init_shapes(model), params, model)
+
+
+def check_params_like(expected: PyTree, params: PyTree, model: object) -> None:
+    """`check_params`, given the types that `init` returns."""
     if not same_structure(params, expected):
         raise TypeError(
-            f"params must be like those of {model}.init(key), {jax.tree.map(np.shape, expected)}, "
+            f"params must be like those that init gives for {model}, "
+            f"{jax.tree.map(np.shape, expected)}, "
             f"got {jax.tree.map(np.shape, params)}."
         )
     for (path, want), got in zip(

@@ -1,5 +1,6 @@
 """A loss that remembers how many targets it is the mean of."""
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
@@ -15,6 +16,8 @@ class Mean(struct.PyTreeNode):
 
     total: ArrayLike
     count: ArrayLike
+    metrics: dict[str, "Mean"] = struct.field(default_factory=dict)
+    """Other means, which `fit` records beside this one."""
 
     @property
     def value(self) -> Array:
@@ -25,7 +28,15 @@ class Mean(struct.PyTreeNode):
 
     def merge(self, other: "Mean") -> "Mean":
         """The mean over the targets of both."""
-        return Mean(jnp.add(self.total, other.total), jnp.add(self.count, other.count))
+        return jax.tree.map(jnp.add, self, other)
+
+    def with_metrics(self, **metrics: "Mean | ArrayLike") -> "Mean":
+        """Add columns to `fit`'s history. A plain number weighs as much as this mean does."""
+        means = {
+            name: x if isinstance(x, Mean) else Mean(jnp.multiply(x, self.count), self.count)
+            for name, x in metrics.items()
+        }
+        return Mean(self.total, self.count, self.metrics | means)
 
     def __float__(self) -> float:
         return float(self.value)

@@ -51,11 +51,13 @@ class Objective(Protocol):
     """A loss with state, such as a recurrent state or persistent chains.
 
     The state is carried from batch to batch and never differentiated. Validation has a state of
-    its own, and `None` for a key. `fit` also looks for two optional members:
+    its own, and `None` for a key. `fit` also looks for three optional members:
 
     - `check_data(data)` raises if the values do not suit the objective. It is called once.
     - `window`, an int, says that the data is `[streams, time, ...]`. Batches are then that many
       consecutive time steps, never shuffled, and the state starts afresh with each epoch.
+    - `uncentre(state, change)` is a linear map from a change in other coordinates to the change
+      of the parameters. The optimiser then works in those coordinates.
     """
 
     def init(self, key: Array | None, params: PyTree, batch: PyTree) -> PyTree:

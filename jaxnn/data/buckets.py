@@ -8,9 +8,8 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from jaxnn.core.checks import check_count
+from jaxnn.core.size_classes import padded_lengths
 from jaxnn.data.padding import Padded, pad
-
-_MOST_CANDIDATES = 512
 
 
 class Buckets:
@@ -35,7 +34,7 @@ class Buckets:
         if not ragged:
             raise ValueError("At least one column must hold sequences.")
         lengths = np.max([[len(row) for row in column] for column in ragged], axis=0)  # type: ignore[arg-type]
-        bucket_of = np.searchsorted(_boundaries(lengths, count), lengths)
+        bucket_of = np.searchsorted(padded_lengths(lengths, count), lengths)
         self._batch_size = batch_size
         self._buckets = [
             tuple(_column(column, np.flatnonzero(bucket_of == bucket)) for column in columns)
@@ -70,21 +69,3 @@ def _fill(rows: np.ndarray, size: int) -> np.ndarray:
     if len(rows) == size:
         return rows
     return np.concatenate([rows, np.zeros((size - len(rows), *rows.shape[1:]), rows.dtype)])
-
-
-def _boundaries(lengths: np.ndarray, count: int) -> np.ndarray:
-    """The at most `count` lengths to pad up to that leave the fewest steps in all."""
-    candidates = np.unique(lengths)
-    candidates = candidates[:: -(1 + len(candidates) // _MOST_CANDIDATES)][::-1]
-    covered = np.searchsorted(np.sort(lengths), candidates, side="right")
-    # The steps in a bucket that holds the lengths above one candidate and up to another.
-    added = ((covered[None] - covered[:, None]) * candidates[None]).astype(float)
-    added[np.tril_indices(len(candidates), -1)] = np.inf
-    least, earlier = covered * candidates, []
-    for _ in range(min(count, len(candidates)) - 1):
-        earlier.append((least[:, None] + added).argmin(0))
-        least = (least[:, None] + added).min(0)
-    chosen = [len(candidates) - 1]
-    for choices in reversed(earlier):
-        chosen.append(choices[chosen[-1]])
-    return np.unique(candidates[chosen])

@@ -1,11 +1,13 @@
 """Which units are coupled."""
 
+import functools
 import hashlib
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxnn.core.checks import check_count, check_values
+from jaxnn.energy.colouring import colour
 
 
 class Graph:
@@ -38,6 +40,22 @@ class Graph:
     def edges(self) -> np.ndarray:
         """Read-only pairs `[edges, 2]`, the lower unit first."""
         return self._edges
+
+    @functools.cached_property
+    def colours(self) -> np.ndarray:
+        """A read-only number for each unit, such that no edge joins two of the same."""
+        colours = colour(self.size, self.edges)
+        colours.flags.writeable = False
+        return colours
+
+    @classmethod
+    def lattice(cls, *shape: int) -> "Graph":
+        """Nearest neighbours on a grid that wraps around, with units in row-major order."""
+        for side in shape:
+            check_count("Each side", side, minimum=3)
+        units = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        pairs = [np.stack([units, np.roll(units, -1, axis)], -1) for axis in range(len(shape))]
+        return cls(units.size, np.reshape(pairs, (-1, 2)))
 
     def __hash__(self) -> int:
         return hash(self._digest)

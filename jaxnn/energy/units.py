@@ -1,6 +1,6 @@
 """Two-state units, and the rule by which they switch at a temperature."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxnn.core.checks import check_values
+from jaxnn.core.checks import as_scalar, check_values
 from jaxnn.core.random import bulk_key
 
 Units: TypeAlias = Literal["spin", "binary"]
@@ -33,7 +33,7 @@ def on_probability(gap: ArrayLike, temperature: ArrayLike = 1.0) -> Array:
     >>> on_probability(jnp.array([-1.0, 0.0, 1.0]), temperature=0.0).tolist()
     [0.0, 0.5, 1.0]
     """
-    check_temperature(temperature)
+    temperature = as_temperature(temperature)
     gap = jnp.asarray(gap)
     frozen = jnp.equal(temperature, 0)
     warm = jax.nn.sigmoid(gap / jnp.where(frozen, 1, temperature))
@@ -53,7 +53,7 @@ def stochastic_unit(
     >>> stochastic_unit(jax.random.key(0), gap, jnp.array([1, 1, -1, -1]), temperature=0).tolist()
     [-1.0, 1.0, -1.0, 1.0]
     """
-    check_temperature(temperature)
+    temperature = as_temperature(temperature)
     gap = jnp.asarray(gap, jnp.result_type(gap, float))
     return switch(gap - thermal_noise(key, gap.shape, temperature, gap.dtype), state, units)
 
@@ -62,10 +62,20 @@ def thermal_noise(
     key: Array, shape: tuple[int, ...], temperature: ArrayLike, dtype: DTypeLike
 ) -> Array:
     """Logistic noise of scale T, which a gap exceeds with probability `σ(gap / T)`."""
+    u = open_uniform(key, shape, dtype)
+    return (jnp.asarray(temperature, u.dtype) * jnp.log(u / (1 - u))).astype(dtype)
+
+
+def open_uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Uniform numbers that are neither 0 nor 1, in float32 at least."""
     exact = jnp.float64 if dtype == jnp.float64 else jnp.float32
-    u = jax.random.uniform(bulk_key(key), shape, exact)
-    u += jnp.finfo(exact).eps / 2  # the middle of each step, so neither 0 nor 1
-    return (jnp.asarray(temperature, exact) * jnp.log(u / (1 - u))).astype(dtype)
+    return jax.random.uniform(bulk_key(key), shape, exact) + jnp.finfo(exact).eps / 2
+
+
+def mean_state(gap: Array, units: Units) -> Array:
+    """The mean of a unit at a temperature of 1."""
+    off = off_value(units)
+    return off + (1 - off) * jax.nn.sigmoid(gap)
 
 
 def switch(margin: Array, state: ArrayLike, units: Units) -> Array:
@@ -88,14 +98,14 @@ def check_states(name: str, states: ArrayLike, units: Units) -> None:
     check_values(name, states, lambda s: (s == 1) | (s == off), rule)
 
 
-def check_temperature(temperature: ArrayLike, *, positive: bool = False) -> None:
-    """Require one finite temperature that is not negative, and perhaps not zero either."""
-    if np.ndim(temperature) != 0:
-        raise ValueError(
-            f"temperature must be a scalar, got shape {list(np.shape(temperature))}. "
-            "For several, use jax.vmap."
-        )
-    rule = f"it must be finite and {'above' if positive else 'at least'} 0"
-    check_values(
-        "temperature", temperature, lambda t: np.isfinite(t) & (t > 0 if positive else t >= 0), rule
-    )
+def as_temperature(temperature: ArrayLike, *, positive: bool = False) -> Any:
+    """One finite temperature that is not negative, and perhaps not zero either."""
+    scalar = as_scalar("temperature", temperature)
+    check_temperatures("temperature", temperature, positive=positive)
+    return scalar
+
+
+def check_temperatures(name: str, values: ArrayLike, *, positive: bool = False) -> None:
+    """The same of each entry."""
+    rule = f"a temperature must be finite and {'above' if positive else 'at least'} 0"
+    check_values(name, values, lambda t: np.isfinite(t) & (t > 0 if positive else t >= 0), rule)

@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from jaxnn.core import Objective, PyTree
 from jaxnn.core.checks import check_count
+from jaxnn.core.devices import replicate, shard_rows
 from jaxnn.training.objectives import window_of
 
 _ALIGNMENT = 64
@@ -23,6 +25,7 @@ class Batching:
     length: int
     size: int
     shuffle: bool
+    mesh: Mesh | None = None
 
     @property
     def count(self) -> int:
@@ -46,18 +49,27 @@ class Batching:
         """Batch number `index`, which has `size` positions."""
         start = index * self.size
         if order is None:
-            return jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size, self.axis), data)
-        rows = lax.dynamic_slice_in_dim(order, start, size)
-        return jax.tree.map(lambda a: a.at[rows].get(mode="promise_in_bounds"), data)
+            batch = jax.tree.map(
+                lambda a: lax.dynamic_slice_in_dim(a, start, size, self.axis), data
+            )
+        else:
+            rows = shard_rows(lax.dynamic_slice_in_dim(order, start, size), self.mesh)
+            batch = jax.tree.map(lambda a: a.at[rows].get(mode="promise_in_bounds"), data)
+        return shard_rows(batch, self.mesh)
 
 
-def prepare(
-    name: str, objective: Objective, data: PyTree, batch_size: int | None, shuffle: bool
-) -> tuple[PyTree, Batching]:
-    """Check a data set, put it on the device and decide its batches."""
+def plan_batches(
+    name: str,
+    objective: Objective,
+    data: PyTree,
+    batch_size: int | None,
+    shuffle: bool,
+    mesh: Mesh | None,
+) -> Batching:
+    """Check the shapes of a data set, and decide its batches."""
     window = window_of(objective)
     axis = 0 if window is None else 1
-    shape = _common_shape(name, data, axis + 1)
+    shape = common_shape(name, data, axis + 1)
     if batch_size is not None:
         check_count("batch_size", batch_size)
         if window is not None and batch_size != shape[0]:
@@ -65,12 +77,16 @@ def prepare(
                 f"Every batch holds all {shape[0]} streams of {name}, but batch_size is "
                 f"{batch_size}. Leave it out, and shape the data as [streams, time, ...]."
             )
-    if hasattr(objective, "check_data"):
-        objective.check_data(data)
     length = shape[axis]
     size = min(window or batch_size or length, length)
-    batching = Batching(axis, length, int(size), shuffle and window is None and size < length)
-    return jax.tree.map(_to_device, data), batching
+    return Batching(axis, length, int(size), shuffle and window is None and size < length, mesh)
+
+
+def to_devices(objective: Objective, data: PyTree, mesh: Mesh | None) -> PyTree:
+    """Let the objective check the values, and give each device a copy."""
+    if hasattr(objective, "check_data"):
+        objective.check_data(data)
+    return jax.tree.map(_to_device, data) if mesh is None else replicate(data, mesh)
 
 
 def _to_device(array: ArrayLike) -> Array:
@@ -87,7 +103,8 @@ def _to_device(array: ArrayLike) -> Array:
     return jax.device_put(aligned)
 
 
-def _common_shape(name: str, data: PyTree, axes: int) -> tuple[int, ...]:
+def common_shape(name: str, data: PyTree, axes: int) -> tuple[int, ...]:
+    """The leading axes that all arrays of a data set or a batch must share."""
     layout = "[rows, ...]" if axes == 1 else "[streams, time, ...]"
     shapes = {}
     for path, leaf in jax.tree.leaves_with_path(data):

@@ -88,7 +88,7 @@ def measure(
 ) -> tuple[Mean, PyTree]:
     """`objective.step`, with its loss as a `Mean` of floats and its state in unchanged dtypes."""
     loss, new_state = objective.step(params, state, batch, key)
-    parts = (loss.total, loss.count) if isinstance(loss, Mean) else (loss,)
+    parts = jax.tree.leaves(loss) if isinstance(loss, Mean) else [loss]
     if not all(jnp.isscalar(part) for part in parts):
         raise ValueError(
             f"The loss must be a scalar or a Mean of scalars, got {jax.tree.map(jnp.shape, loss)}. "
@@ -97,6 +97,17 @@ def measure(
     if not isinstance(loss, Mean):
         count = jax.tree.leaves(batch)[0].shape[0 if window_of(objective) is None else 1]
         loss = Mean(jnp.asarray(loss, float) * count, count)
-    count = jnp.asarray(loss.count, float)
-    total = jnp.where(count > 0, jnp.asarray(loss.total, float), 0)
-    return Mean(total, count), cast_like(new_state, state)
+    if taken := set(loss.metrics) & {"epoch", "step", "loss"}:
+        raise ValueError(f"The history has a column {taken.pop()!r} already: rename that metric.")
+    return _in_floats(loss), cast_like(new_state, state)
+
+
+def no_loss(like: Mean) -> Mean:
+    """The mean of no targets, with the same metrics, to merge others into."""
+    return jax.tree.map(lambda _: jnp.zeros((), float), like)
+
+
+def _in_floats(mean: Mean) -> Mean:
+    count = jnp.asarray(mean.count, float)
+    total = jnp.where(count > 0, jnp.asarray(mean.total, float), 0)
+    return Mean(total, count, {name: _in_floats(metric) for name, metric in mean.metrics.items()})

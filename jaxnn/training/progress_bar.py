@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 
-def progress_bar(steps: int, show: bool | None) -> Any:
+def progress_bar(steps: int | None, show: bool | None) -> Any:
     """A bar over `steps`; by default only where someone is watching: a terminal or a notebook."""
     from tqdm.auto import tqdm  # late, because it probes the notebook's widgets on import
 

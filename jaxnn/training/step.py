@@ -31,6 +31,17 @@ def init_training(
     optimizer: optax.GradientTransformation,
 ) -> TrainState:
     """The state before the first step. An objective shapes its own state after `batch`."""
+    return first_state(key, as_objective(loss), optimizer, params, batch)
+
+
+def first_state(
+    key: Array,
+    objective: Objective,
+    optimizer: optax.GradientTransformation,
+    params: PyTree,
+    batch: PyTree,
+) -> TrainState:
+    """`init_training`, for an objective or an optimiser that may hold traced values."""
     for path, leaf in jax.tree.leaves_with_path(params):
         if not jnp.issubdtype(leaf.dtype, jnp.inexact):
             raise TypeError(
@@ -39,7 +50,7 @@ def init_training(
             )
     # Python scalars get a definite dtype, lest the second step compile again.
     params = cast_like(params, params)
-    state = TrainState(params, optimizer.init(params), as_objective(loss).init(key, params, batch))
+    state = TrainState(params, optimizer.init(params), objective.init(key, params, batch))
     return cast_like(state, state)
 
 
@@ -64,12 +75,29 @@ def train_step(
     >>> float(state.params), float(mean)
     (3.0, 10.0)
     """
+    return next_state(key, as_objective(loss), optimizer, state, batch)
+
+
+def next_state(
+    key: Array,
+    objective: Objective,
+    optimizer: optax.GradientTransformation,
+    state: TrainState,
+    batch: PyTree,
+) -> tuple[TrainState, Mean]:
+    """`train_step`, for an objective or an optimiser that may hold traced values."""
+
+    def uncentre(change: PyTree) -> PyTree:
+        own = getattr(objective, "uncentre", None)
+        return change if own is None else own(state.objective_state, change)
 
     def value(params: PyTree) -> tuple[Array, tuple[Mean, PyTree]]:
-        mean, carried = measure(as_objective(loss), params, state.objective_state, batch, key)
+        mean, carried = measure(objective, params, state.objective_state, batch, key)
         return mean.value, (mean, carried)
 
     gradient, (mean, carried) = jax.grad(value, has_aux=True)(state.params)
+    if hasattr(objective, "uncentre"):
+        (gradient,) = jax.linear_transpose(uncentre, gradient)(gradient)
     old = state.params, state.optimizer_state
     # Line searches and plateau schedules need the last three; other optimisers ignore them.
     updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
@@ -80,6 +108,6 @@ def train_step(
         grad=gradient,
         value_fn=lambda params: value(params)[0],
     )
-    new = cast_like((optax.apply_updates(state.params, updates), optimizer_state), old)
+    new = cast_like((optax.apply_updates(state.params, uncentre(updates)), optimizer_state), old)
     params, optimizer_state = select(jnp.greater(mean.count, 0), new, old)
     return TrainState(params, optimizer_state, jax.lax.stop_gradient(carried)), mean

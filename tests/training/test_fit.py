@@ -9,7 +9,7 @@ import pytest
 
 import jaxnn
 from jaxnn import DivergenceError, Mean, evaluate, fit, init_training, train_step
-from jaxnn.training import driver
+from jaxnn.training import supervision
 from tests.helpers import assert_close, normal
 
 ROWS = np.arange(10.0)
@@ -76,7 +76,7 @@ def test_how_steps_are_split_between_calls_changes_nothing(key, monkeypatch):
 
     runs = []
     for seconds in (0, 1e3):
-        monkeypatch.setattr(driver, "_SECONDS_PER_CALL", seconds)
+        monkeypatch.setattr(supervision, "SECONDS_PER_CALL", seconds)
         run = fit(key, noisy, 0.0, ROWS, batch_size=3, epochs=4)
         runs.append((run.state, run.history))
     assert_close(*runs, 0)
@@ -205,7 +205,10 @@ def classify(w, labels, key):
         ({"data": np.r_[1, 2, np.nan], "batch_size": 2, "shuffle": False}, "step 2.*NaN"),
         ({"validation": np.r_[np.nan]}, "validation loss is not finite"),
         ({"loss": masked_distance, "validation": np.r_[np.nan]}, "no real target"),
-        ({"loss": lambda w, batch, key: jnp.sqrt(w)}, "A parameter is not finite after step 1"),
+        (
+            {"loss": lambda w, batch, key: jnp.sqrt(w)},
+            "gradient or its update is not finite at step 1",
+        ),
     ],
 )
 def test_errors_name_the_cause(change, message, key):

@@ -1,14 +1,29 @@
 """What the learning rules share: a gradient that is given outright, and a score to watch."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxnn.core import Mean, PyTree
+from jaxnn.energy.chains.kernel import Kernel
 
 VALIDATION_PROBES = 16
 """How many visible units of each row the pseudo-likelihood is estimated from."""
+
+_OFFSET_RATE = 0.01
+# A ladder adapts as gently as it would after this many sweeps of a warm-up.
+_LADDER_AGE = 2500
+
+
+class LearningState(NamedTuple):
+    """What a rule carries from step to step."""
+
+    chains: PyTree
+    """Those of the free phase, if they persist."""
+    offsets: PyTree
+    """With centring, a running mean of each unit in the clamped phase."""
 
 
 def loss_with_gradient(value: Array, rows: int, params: PyTree, gradient: PyTree) -> Mean:
@@ -44,10 +59,30 @@ def validation_key(batch_number: Array) -> Array:
     return jax.random.fold_in(jax.random.key(0), batch_number)
 
 
-def check_patterns(patterns: PyTree, visible: int) -> None:
-    """Require one array `[rows, visible]`."""
-    if not hasattr(patterns, "shape") or patterns.shape[1:] != (visible,):
-        raise ValueError(
-            f"The data must be one array [rows, {visible}], a column for each visible unit, "
-            f"got {jax.tree.map(np.shape, patterns)}."
-        )
+def phase_metrics(clamped: Array, free: Array) -> dict[str, Array]:
+    """The root mean square of each phase's correlations, and of their difference."""
+    parts = {
+        "clamped_correlation": clamped,
+        "free_correlation": free,
+        "correlation_gap": free - clamped,
+    }
+    return {name: jnp.sqrt(jnp.sum(x**2) / max(x.size, 1)) for name, x in parts.items()}
+
+
+def track_offsets(offsets: PyTree, means: PyTree) -> PyTree:
+    """Move the offsets of centring, if there are any, toward the clamped phase's means."""
+    if offsets is None:
+        return None
+    return jax.tree.map(lambda old, new: old + _OFFSET_RATE * (new - old), offsets, means)
+
+
+def continue_chains(
+    key: Array, kernel: Kernel, chains: PyTree, sweeps: int, temperature: float
+) -> PyTree:
+    """Sweep persistent chains. The machine keeps changing, so a ladder never stops adapting."""
+
+    def sweep(chains: PyTree, key: Array) -> tuple[PyTree, None]:
+        chains, info = kernel.sweep(key, chains, jnp.asarray(temperature))
+        return kernel.adapt(chains, info, jnp.asarray(_LADDER_AGE)), None
+
+    return jax.lax.scan(sweep, chains, jax.random.split(key, sweeps))[0]

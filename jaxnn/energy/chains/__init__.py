@@ -1,0 +1,1 @@
+"""Markov chains: the samplers, the driver that runs them, and annealing."""

@@ -1,0 +1,108 @@
+"""Laying a machine's units out in tiles that can each be updated at once.
+
+A tile holds units of one colour. The tiles of a group have one shape, so that a single loop serves
+them all, and compilation does not grow with the units or the colours.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxnn.core.size_classes import padded_lengths
+from jaxnn.energy.boltzmann import Boltzmann
+from jaxnn.energy.colouring import adjacency
+
+# Units of like degree share a group, so that a hub does not widen every other unit's list.
+_MOST_GROUPS = 4
+# A further group must save this share of the padded lists to be worth compiling.
+_WORTHWHILE_SAVING = 0.2
+# Launching a tile costs about as much as updating this many more units.
+_TILE_OVERHEAD = 4
+# These keep a tile's work in cache.
+_MOST_DENSE_ROWS, _MOST_GATHERED_ROWS = 256, 4096
+
+
+class Group(NamedTuple):
+    """Tiles of `rows` slots each, from slot `start` on."""
+
+    start: int
+    tiles: int
+    rows: int
+    neighbours: np.ndarray | None = None
+    """On a sparse graph, the slots that each unit reads, `[tiles, degree, rows]`."""
+    edges: np.ndarray | None = None
+    """Their edges' numbers, counted from 1; 0 in the padding."""
+
+
+class Tiling(NamedTuple):
+    """The slots that are updated come first, group by group."""
+
+    groups: tuple[Group, ...]
+    units: np.ndarray | None = None
+    """The unit in each slot, and `size` in the padding. `None` if each is in its own place."""
+    slots: np.ndarray | None = None
+    """The slot of each unit."""
+
+
+def one_by_one(machine: Boltzmann, first: int) -> Tiling:
+    """The units from `first` on, in order."""
+    return Tiling((Group(first, machine.size - first, 1),))
+
+
+@functools.lru_cache(maxsize=16)
+def by_colour(machine: Boltzmann, first: int) -> Tiling:
+    """The units from `first` on, in tiles of the size that costs the least."""
+    if machine.graph is None:
+        return one_by_one(machine, first)
+    size, free = machine.size, np.arange(first, machine.size)
+    links = adjacency(size, machine.edges) if machine.is_sparse else None
+    degrees = np.ones(size, int) if links is None else np.maximum(np.diff(links.indptr), 1)
+    widths = _list_widths(degrees[free])
+    group_of = np.searchsorted(widths, degrees[free])
+
+    layouts = []
+    for number, width in enumerate(widths):
+        most = _MOST_DENSE_ROWS if links is None else max(1, _MOST_GATHERED_ROWS // width)
+        layouts.append(_in_tiles(free[group_of == number], machine.graph.colours, most, size))
+    units = np.concatenate([*(tiles.ravel() for tiles in layouts), np.arange(first)])
+    slots = np.zeros(size + 1, np.int32)
+    slots[units] = np.arange(len(units))
+
+    groups, start = [], 0
+    for tiles, width in zip(layouts, widths, strict=True):
+        groups.append(Group(start, *tiles.shape))
+        start += tiles.size
+        if links is not None:
+            bounds = np.append(links.indptr, links.nnz)  # the padding has no neighbours
+            entry = bounds[tiles][:, None] + np.arange(width)[:, None]
+            entry = np.where(entry < bounds[tiles + 1][:, None], entry, links.nnz)
+            neighbours, edges = (
+                np.append(a, np.int32(0))[entry] for a in (links.indices, links.data)
+            )
+            groups[-1] = groups[-1]._replace(neighbours=slots[neighbours], edges=edges)
+    return Tiling(tuple(groups), units.astype(np.int32), slots[:size])
+
+
+def _list_widths(degrees: np.ndarray) -> np.ndarray:
+    def entries(widths: np.ndarray) -> int:
+        return widths[np.searchsorted(widths, degrees)].sum()
+
+    widths = padded_lengths(degrees, 1)
+    for count in range(2, _MOST_GROUPS + 1):
+        if entries(more := padded_lengths(degrees, count)) < (1 - _WORTHWHILE_SAVING) * entries(
+            widths
+        ):
+            widths = more
+    return widths
+
+
+def _in_tiles(units: np.ndarray, colours: np.ndarray, most_rows: int, padding: int) -> np.ndarray:
+    """The units as `[tiles, rows]`, with one colour in each tile."""
+    units = units[np.argsort(colours[units], kind="stable")]
+    sizes = np.unique(colours[units], return_counts=True)[1]
+    choices = np.arange(1, min(most_rows, sizes.max()) + 1)
+    rows = choices[np.argmin((-(-sizes[:, None] // choices)).sum(0) * (choices + _TILE_OVERHEAD))]
+    parts = np.split(units, np.cumsum(sizes)[:-1])
+    padded = [np.pad(part, (0, -len(part) % rows), constant_values=padding) for part in parts]
+    return np.concatenate(padded).reshape(-1, rows)

@@ -1,0 +1,1 @@
+"""log Z and the likelihood, exact or estimated."""

@@ -1,0 +1,69 @@
+"""Visible patterns, whole or with values missing."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxnn.core import PyTree
+from jaxnn.core.checks import is_concrete
+
+
+def as_patterns(model: Any, data: PyTree) -> tuple[Array, Array | None]:
+    """Checked values and flags, from an array `[rows, visible]` or a pair `(values, known)`."""
+    check_patterns(model, data)
+    return as_visible(model, *_as_pair(data))
+
+
+def check_patterns(model: Any, data: PyTree) -> None:
+    """The checks of `as_patterns`, which move nothing to a device."""
+    values, known = _as_pair(data)
+    shape = getattr(values, "shape", ())
+    if shape[1:] != (model.visible,) or (known is not None and np.shape(known) != shape):
+        raise ValueError(
+            f"The data must be one array [rows, {model.visible}], a column for each visible unit, "
+            f"or a pair of such values and `known` flags, got {jax.tree.map(np.shape, data)}."
+        )
+    _check_visible(model, values, known)
+
+
+def as_visible(
+    model: Any, values: ArrayLike, known: ArrayLike | None
+) -> tuple[Array, Array | None]:
+    """`values: [..., visible]` as floats, with a valid stand-in wherever they are not `known`."""
+    if np.shape(values)[-1:] != (model.visible,):
+        raise ValueError(
+            f"The values must have shape [..., {model.visible}], one for each visible unit, got "
+            f"{list(np.shape(values))}."
+        )
+    if known is not None and np.shape(known) not in (np.shape(values), (model.visible,)):
+        raise ValueError(f"known must be shaped as the values, got {list(np.shape(known))}.")
+    _check_visible(model, values, known)
+    values = jnp.asarray(values)
+    values = values if jnp.issubdtype(values.dtype, jnp.floating) else values.astype(float)
+    if known is None:
+        return values, None
+    known = jnp.broadcast_to(jnp.asarray(known), values.shape)
+    return jnp.where(known, values, 1), known
+
+
+def _as_pair(data: PyTree) -> tuple[Any, Any]:
+    return tuple(data) if isinstance(data, tuple | list) and len(data) == 2 else (data, None)
+
+
+def _check_visible(model: Any, values: Any, known: Any) -> None:
+    if known is not None:
+        dtype = known.dtype if hasattr(known, "dtype") else np.asarray(known).dtype
+        if dtype.kind != "b":
+            raise TypeError(f"known must be boolean, got {dtype}.")
+    if is_concrete(values, known):
+        values = np.asarray(values) if known is None else np.where(known, values, 1)
+        try:
+            model.check_visible("The data", values)
+        except ValueError as error:
+            if np.isnan(values).any():
+                error.add_note("For missing values, also pass known=~np.isnan(values).")
+            raise

@@ -1,0 +1,1 @@
+"""Learning rules, each an objective for `fit`."""
