@@ -12,6 +12,7 @@ import numpy as np
 from jaxnn import data, energy, feedforward, recurrent
 
 MOST_DEPTH = 64
+MOST_PARTS = 1000
 MOST_SIZE = 2**31 - 1
 
 TYPES: dict[str, type] = {
@@ -70,6 +71,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray], allow_own: bool, depth: in
 
     kind = type(value).__name__
     if TYPES.get(kind) is type(value):
+        _check_sizes(kind, _fields(value))
         return {"type": kind, "fields": {name: inner(v) for name, v in _fields(value).items()}}
     if not allow_own:
         raise TypeError(
@@ -106,14 +108,20 @@ def decode(node: Any, arrays: Callable[[str], np.ndarray], depth: int = 0) -> An
             return FUNCTIONS[name]
         case {"type": str(name), "fields": dict(fields)} if name in TYPES:
             options = {field: inner(part) for field, part in fields.items()}
-            for field, value in options.items():
-                sizes = value if isinstance(value, tuple | list) else [value]
-                if any(isinstance(size, int) and size > MOST_SIZE for size in sizes):
-                    raise ValueError(f"the {field} of its {name} is above {MOST_SIZE:,}")
+            _check_sizes(name, options)
             return TYPES[name](**options)
         case {"own": name}:
             raise NeedsTemplateError(name)
     raise ValueError(f"it describes something unknown: {node!r:.60}")
+
+
+def _check_sizes(kind: str, fields: dict[str, Any]) -> None:
+    for field, value in fields.items():
+        sizes = value if isinstance(value, tuple | list) else [value]
+        if hasattr(TYPES[kind], "init") and len(sizes) > MOST_PARTS:
+            raise ValueError(f"its {kind} has too many parts: the limit is {MOST_PARTS:,}")
+        if any(isinstance(size, int) and size > MOST_SIZE for size in sizes):
+            raise ValueError(f"the {field} of its {kind} is above {MOST_SIZE:,}")
 
 
 def _fields(value: Any) -> dict[str, Any]:

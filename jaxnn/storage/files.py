@@ -20,7 +20,7 @@ from jaxnn.core.checks import check_finite_params, check_params_like
 from jaxnn.storage.descriptions import NeedsTemplateError, decode, encode
 
 FORMAT = 1
-MOST_DESCRIPTION_BYTES = 2**20
+MOST_DESCRIPTION_BYTES = 2**18
 
 
 class Saved(NamedTuple):

@@ -80,3 +80,50 @@ def assert_drawn_from(samples, probabilities):
     if expected[rare].sum() > 0:
         seen, expected = (np.append(a[~rare], a[rare].sum()) for a in (seen, expected))
     assert stats.chisquare(seen[expected > 0], expected[expected > 0]).pvalue > 1e-4
+
+
+class ExactRBM:
+    """An RBM of any visible kind, with Gaussian units summed on a fine grid."""
+
+    def __init__(self, rbm, temperature=1.0):
+        self.rbm, self.params = rbm, random_params(rbm, scale=0.7)
+        w, a, b = map(np.asarray, jax.tree.leaves(self.params))
+        levels = np.arange(-9, 9, 0.125) if rbm.units == "gaussian" else range(rbm.levels or 2)
+        self.v = np.array(list(itertools.product(levels, repeat=rbm.visible)), float)
+        self.h = np.array(list(itertools.product([0, 1], repeat=rbm.hidden)), float)
+        self.features = np.eye(rbm.levels)[self.v.astype(int)] if rbm.levels else self.v
+        self.features = self.features.reshape(len(self.v), -1)
+        own = self.features @ a - (rbm.units == "gaussian") * (self.v**2).sum(1) / 2
+        self.energies = -(self.features @ w @ self.h.T + own[:, None] + self.h @ b)
+        self.log_cell = np.log(0.125) * (rbm.units == "gaussian")
+        self.joint = special.softmax(-self.energies / temperature)
+        self.log_z = special.logsumexp(-self.energies / temperature) + rbm.visible * self.log_cell
+
+    def matching(self, v, known):
+        """The joint probabilities, with zeros where the known units differ."""
+        return self.joint * (self.v == v)[:, known].all(1, keepdims=True)
+
+    def log_likelihood(self, v, known):
+        return np.log(self.matching(v, known).sum()) - known.sum() * self.log_cell
+
+    def moments(self, joint):
+        joint = joint / joint.sum()
+        pairs = self.features.T @ joint @ self.h
+        return energy.RBMParams(pairs, joint.sum(1) @ self.features, joint.sum(0) @ self.h)
+
+    def gradient(self, data, known):
+        rows = [self.moments(self.matching(*row)) for row in zip(data, known, strict=True)]
+        return jax.tree.map(
+            lambda free, *rows: free - np.mean(rows, 0), self.moments(self.joint), *rows
+        )
+
+
+OTHER_RBMS = [energy.RBM(2, 2, "gaussian"), energy.RBM(2, 2, "categorical", levels=3)]
+# A hub, a triangle and a unit on its own, so that tiles have several colours and degrees.
+EDGES = [(0, 1), (0, 2), (0, 3), (0, 4), (0, 5), (1, 2), (4, 5)]
+
+
+def on_a_graph(units, sparse, visible=4):
+    return energy.Boltzmann(
+        visible, 7 - visible, units, graph=energy.Graph(7, EDGES), sparse=sparse
+    )

@@ -4,9 +4,9 @@ import numpy as np
 import optax
 import pytest
 
-from jaxnn import evaluate, fit, init_training, train_step
+from jaxnn import energy, evaluate, fit, init_training, train_step
 from jaxnn.energy import RBM, Boltzmann, ContrastiveDivergence, TwoPhase, log_partition
-from tests.energy.oracle import UNITS, Exact
+from tests.energy.oracle import OTHER_RBMS, UNITS, Exact, ExactRBM, on_a_graph
 from tests.helpers import assert_close, random_params
 
 ROWS = 30_000
@@ -60,6 +60,134 @@ def test_cd_k_equals_k_exact_transitions_from_the_data(units, k):
     batch = np.tile(data, (ROWS // 2, 1))
     sampled = gradient_given_to_optax(ContrastiveDivergence(rbm, k), exact.params, batch)
     assert_within_noise(sampled, exact.gradient(data, free))
+
+
+KNOWN = np.array([[1, 1, 1], [1, 0, 1], [0, 1, 0]], bool)
+
+
+def gradient_with_gaps(exact, data):
+    pad = (0, 0), (0, exact.model.hidden)
+    rows = [exact.given(*row) for row in zip(np.pad(data, pad), np.pad(KNOWN, pad), strict=True)]
+    return jax.tree.map(np.subtract, *map(exact.moments, (exact.probabilities, np.mean(rows, 0))))
+
+
+def many(*arrays):
+    return tuple(np.tile(a, (ROWS // len(a), 1)) for a in arrays)
+
+
+@pytest.mark.parametrize("model", [on_a_graph("spin", True, 3), RBM(3, 2)], ids=repr)
+def test_the_exact_rule_gives_the_exact_gradient(model):
+    exact, rule = Exact(model), energy.ExactLikelihood(model)
+    data = exact.patterns(3)
+    assert_close(gradient_given_to_optax(rule, exact.params, data), exact.gradient(data))
+    gappy = gradient_given_to_optax(rule, exact.params, (np.where(KNOWN, data, np.nan), KNOWN))
+    assert_close(gappy, gradient_with_gaps(exact, data))
+
+
+TEMPERING = energy.ParallelTempering(3)
+UNBIASED = {
+    "classic": (TwoPhase(on_a_graph("spin", True, 3), ROWS, 15, annealing=(4, 2)), 1),
+    "tempered": (TwoPhase(on_a_graph("binary", False, 3), ROWS, 10, sampler=TEMPERING), 2),
+    "tempered RBM": (ContrastiveDivergence(RBM(3, 2, "spin"), 5, True, tempering=TEMPERING), 5),
+}
+
+
+@pytest.mark.parametrize("name", UNBIASED)
+def test_missing_values_count_as_unknown_in_every_unbiased_rule(name, optimized):
+    rule, steps = UNBIASED[name]
+    exact = Exact(rule.machine if isinstance(rule, TwoPhase) else rule.rbm)
+    data = exact.patterns(3)
+    batch = many(np.where(KNOWN, data, np.nan), KNOWN)
+    sampled = gradient_given_to_optax(rule, exact.params, batch, steps)
+    assert_within_noise(sampled, gradient_with_gaps(exact, data))
+
+
+@pytest.mark.parametrize("rbm", OTHER_RBMS, ids=repr)
+def test_other_visible_units_learn_by_the_exact_gradient(rbm, optimized):
+    exact, data = ExactRBM(rbm), np.array([[2, 0], [1, np.nan], [np.nan, 2]])
+    rule = ContrastiveDivergence(rbm, steps=10, persistent=True)
+    sampled = gradient_given_to_optax(rule, exact.params, many(data, ~np.isnan(data)), 3)
+    assert_within_noise(sampled, exact.gradient(data, ~np.isnan(data)))
+
+
+def test_long_cd_with_absent_units_follows_each_rows_own_likelihood(optimized):
+    rbm = RBM(3, 2, "categorical", levels=3, missing="absent")
+    params, data = random_params(rbm), np.where(KNOWN, [[0, 2, 1], [2, 0, 2], [0, 1, 0]], np.nan)
+    expected = gradient_given_to_optax(energy.ExactLikelihood(rbm), params, (data, KNOWN))
+    rule = ContrastiveDivergence(rbm, steps=20)
+    assert_within_noise(gradient_given_to_optax(rule, params, many(data, KNOWN)), expected)
+
+
+def test_the_mean_field_phase_solves_its_equations():
+    machine = energy.layered((3, 2, 2), "spin")
+    exact = Exact(machine, scale=0.4)
+    (w, b), data = map(np.asarray, machine.to_matrix(exact.params)), exact.patterns(3)
+    means = np.pad(data.astype(float), ((0, 0), (0, 4)))
+    for _ in range(100):
+        means[:, 3:] = np.tanh(means @ w + b)[:, 3:]
+    clamped = energy.BoltzmannParams((means.T @ means / 3)[tuple(machine.edges.T)], means.mean(0))
+    expected = jax.tree.map(np.subtract, exact.moments(exact.probabilities), clamped)
+    rule = TwoPhase(machine, ROWS, 20, mean_field=True)
+    assert_within_noise(gradient_given_to_optax(rule, exact.params, data), expected)
+
+
+def test_the_pseudo_likelihood_is_at_rest_at_the_true_parameters():
+    exact = Exact(Boltzmann(4))
+    rule = energy.PseudoLikelihood(exact.model, l2=0.5)
+    slopes = [gradient_given_to_optax(rule, exact.params, s[None]) for s in exact.states]
+    mean = jax.tree.map(lambda *rows: exact.probabilities @ np.array(rows), *slopes)
+    assert_close(mean, exact.params.replace(biases=np.zeros(4)))  # the penalty's slope alone
+
+
+@pytest.mark.parametrize("model", [RBM(3, 2), energy.layered((3, 2))], ids=repr)
+def test_centring_gives_the_enhanced_gradient(model, key):
+    rule = energy.default_rule(model)
+    params, batch, sgd = random_params(model), np.array([[1, 0, 1], [1, 1, 1]]), optax.sgd(1)
+    state = init_training(key, rule, params, batch, optimizer=sgd)
+    plain = jax.grad(lambda p: rule.step(p, state.objective_state, batch, key)[0].value)(params)
+    moved = jax.tree.map(
+        np.subtract, params, train_step(key, rule, state, batch, optimizer=sgd)[0].params
+    )
+
+    def flat(tree):
+        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+    w, a, b = np.split(flat(plain), [6, 9])
+    mu, lam = np.split(flat(state.objective_state.offsets), [3])
+    w = w.reshape(3, 2) - np.outer(a, lam) - np.outer(mu, b)
+    assert_close(mu, batch.mean(0))
+    assert_close(flat(moved), np.concatenate([w.ravel(), a - w @ lam, b - mu @ w]))
+
+
+@pytest.mark.parametrize("model", [RBM(16, 16), Boltzmann(16, 12, "binary")], ids=repr)
+def test_the_defaults_learn_bars_and_stripes_as_the_phases_meet(model, key, optimized):
+    bars = np.repeat((np.arange(16)[:, None] >> np.arange(4)) & 1, 4, axis=1).reshape(16, 4, 4)
+    data = np.unique(np.vstack([bars, bars.swapaxes(1, 2)]).reshape(32, 16), axis=0)
+    run = fit(key, energy.default_rule(model), model.init(key, data), data, steps=12_000)
+    # The ceiling is −3.4, and independent pixels give −11.1.
+    assert energy.log_likelihood(model, run.params, data).mean() > -5.5
+    last = {name: column[-500:].mean() for name, column in run.history.items()}
+    assert last["free_correlation"] == pytest.approx(last["clamped_correlation"], rel=0.05)
+    assert last["correlation_gap"] < last["clamped_correlation"] / 4
+
+
+def test_the_gaussian_loss_is_score_matching():
+    rbm, data = OTHER_RBMS[0], np.array([[0.5, -1], [2, 0]])
+    params = random_params(rbm)
+
+    def log_p(v):
+        return -rbm.free_energy(params, v)
+
+    each = [(jax.grad(log_p)(v) ** 2).sum() / 2 + jax.hessian(log_p)(v).trace() for v in data]
+    assert_close(evaluate(ContrastiveDivergence(rbm), params, data).value, np.mean(each))
+
+
+def test_validation_with_absent_units_probes_the_known_ones():
+    rbm, small = RBM(5, 2, missing="absent"), RBM(2, 2)
+    params, known = random_params(rbm, scale=1.0), np.array([0, 1, 0, 0, 1], bool)
+    fewer = energy.RBMParams(params.weights[known], params.visible_bias[known], params.hidden_bias)
+    score = evaluate(ContrastiveDivergence(rbm), params, many(np.eye(5)[1:2], known[None]))
+    assert_close(-score.value, energy.pseudo_log_likelihood(small, fewer, np.array([1, 0])), 2e-3)
 
 
 def test_duplicating_every_row_changes_nothing(key):
@@ -120,6 +248,7 @@ def test_hidden_units_learn_xor_beside_a_constant_column(rule, key):
         (TwoPhase(Boltzmann(2, units="binary")), np.array([[1, 0.5]]), "holds 0.5"),
         (ContrastiveDivergence(RBM(2, 2)), np.array([[1, 2]]), r"holds 2 at \[0, 1\]"),
         (ContrastiveDivergence(RBM(2, 2)), np.array([[1, np.nan]]), "holds nan"),
+        (ContrastiveDivergence(RBM(1, 2, "gaussian")), np.array([[0], [99]]), "data.Scaling"),
         (ContrastiveDivergence(RBM(2, 2)), (jnp.ones((3, 2)), jnp.ones(3)), "one array"),
     ],
 )

@@ -60,7 +60,7 @@ def test_log_z_with_huge_weights_and_a_tiny_temperature(model):
 
 @pytest.mark.parametrize("model", [Boltzmann(30, 3), RBM(784, 500), RBM(784, 23)], ids=repr)
 def test_a_sum_too_large_is_refused_and_an_estimator_named(model):
-    with pytest.raises(ValueError, match="annealed importance sampling"):
+    with pytest.raises(ValueError, match="estimate_log_partition"):
         log_partition(model, None)
 
 

@@ -1,0 +1,89 @@
+"""RBMs on MNIST, scored by their likelihood: exactly when small, and estimated when large."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+import tyro
+from jax import Array
+
+import jaxnn
+from experiments.datasets import mnist
+from experiments.runs import new_figure, save_run
+from jaxnn import energy, plot
+
+MOST_ENUMERATED = 20
+
+
+@dataclass(frozen=True)
+class Config:
+    """Each pixel is set once, to 1 with the probability of its intensity."""
+
+    hidden: int = 16
+    inverted: bool = False
+    """Swap black and white."""
+    epochs: int = 100
+    learning_rate: float = 3e-3
+    importance_steps: int = 10_000
+    seed: int = 0
+    runs: Path = Path("runs")
+
+
+def binary_digits(part: str, inverted: bool) -> np.ndarray:
+    pixels = mnist(part).inputs
+    on = np.random.default_rng(len(pixels)).random(pixels.shape, np.float32) < pixels
+    return (on != inverted).astype(np.float32)
+
+
+def log_partitions(
+    key: Array, rbm: energy.RBM, params: energy.RBMParams, data: np.ndarray, steps: int
+) -> dict[str, energy.Estimate]:
+    if rbm.hidden <= MOST_ENUMERATED:
+        return {"exact": energy.Estimate(energy.log_partition(rbm, params), 0, np.inf)}  # type: ignore[arg-type]
+    return {
+        name: energy.estimate_log_partition(key, rbm, params, steps=steps, data=data, reverse=back)
+        for name, back in {"forward": False, "reverse": True}.items()
+    }
+
+
+def main(config: Config) -> dict[str, float]:
+    train, test = (binary_digits(part, config.inverted) for part in ("train", "t10k"))
+    rbm, keys = energy.RBM(784, config.hidden), jax.random.split(jax.random.key(config.seed), 4)
+    steps = config.epochs * -(-len(train) // 100)
+    adam = optax.adam(optax.linear_schedule(config.learning_rate, 0, steps))
+    start, rule = rbm.init(keys[0], train), energy.default_rule(rbm)
+    run = jaxnn.fit(keys[1], rule, start, train, optimizer=adam, batch_size=100, steps=steps)
+
+    independent = energy.RBM(784, 1)
+    no_weights = jax.tree.map(lambda p: p * (p.ndim == 1), independent.init(keys[0], train))
+    metrics = {
+        "independent pixels": float(energy.log_likelihood(independent, no_weights, test).mean())
+    }
+    for name, log_z in log_partitions(
+        keys[2], rbm, run.params, train, config.importance_steps
+    ).items():
+        scores = energy.log_likelihood(rbm, run.params, test, log_z=log_z.value)
+        metrics[f"test log-likelihood, {name}"] = float(scores.mean())
+        if name != "exact":
+            metrics[f"its error, {name}"] = float(log_z.error)
+            metrics[f"effective runs, {name}"] = float(log_z.effective_size)
+
+    figure, (phases, filters, samples) = new_figure(3)
+    plot.learning_curves(
+        run.history, ["clamped_correlation", "free_correlation", "correlation_gap"], phases
+    )
+    plot.images(energy.explain(rbm, run.params).weights[:16].reshape(-1, 28, 28), filters)
+    h = energy.sample(keys[3], rbm, run.params, chains=16, sweeps=2000)[:, 784:]
+    plot.images(rbm.visible_probabilities(run.params, h).reshape(-1, 28, 28), samples)
+    filters.set(title="Filters")
+    samples.set(title="Samples")
+    jaxnn.save(
+        save_run("rbm_likelihood", config, metrics, figure) / "model.safetensors", rbm, run.params
+    )
+    return metrics
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Config))
