@@ -4,6 +4,7 @@ Two groups of visible units each have one unit on, the same in both. They are jo
 log₂ n hidden units, which must invent a binary code.
 """
 
+import functools
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from jaxnn.energy import Boltzmann, BoltzmannParams
 
 ANNEALING = [20] * 2 + [15] * 2 + [12] * 2 + [10] * 4
 GATHERING = [10] * 10
+NOISE_VARIANCE = 0.08
 # For n patterns: the chance that noise turns a unit on, and the most cycles.
 PAPERS_SETTINGS = {4: (0.05, 2000), 8: (0.02, 4000)}
 
@@ -33,7 +35,7 @@ class Config:
 
     patterns: tuple[int, ...] = (4, 8)
     seeds: int = 20
-    steps: int = 3000
+    steps: int = 150_000
     """Of our own recipe."""
     runs: Path = Path("runs")
 
@@ -99,6 +101,20 @@ class Procedure1985:
         return energy.correlations(machine, seen[len(ANNEALING) * free :].reshape(-1, machine.size))
 
 
+def noisy_descent(config: Config, machine: Boltzmann, seed: Array) -> optax.GradientTransformation:
+    """Anneal the weights too. Two patterns that share a code are a local minimum, which noise
+    leaves as long as the couplings to the hidden units stay bounded."""
+    bound = np.where(machine.edges[:, 1] >= machine.visible, 3.0, 10.0)
+
+    def within_bounds(params: BoltzmannParams) -> BoltzmannParams:
+        couplings = optax.projections.projection_box(params.couplings, -bound, bound)
+        return params.replace(couplings=couplings)
+
+    noise = optax.add_noise(NOISE_VARIANCE, gamma=0, key=jax.random.key(seed))
+    descent = optax.sgd(optax.linear_schedule(0.5, 0, config.steps))
+    return jaxnn.constrained(optax.chain(noise, descent), within_bounds)
+
+
 def main(config: Config) -> dict[str, Any]:
     keys, metrics = (
         jax.random.split(jax.random.key(0), config.seeds),
@@ -115,12 +131,13 @@ def main(config: Config) -> dict[str, Any]:
         metrics[f"{name}, 1985, found all codes"] = len(found)
         metrics[f"{name}, 1985, median cycles"] = float(np.median(found)) if found else None
 
-        # Tempered chains and small steps, so that both phases stay near equilibrium.
-        rule = energy.TwoPhase(machine, 32, 1, sampler=energy.ParallelTempering(4), centred=True)
-        adam = optax.adam(optax.cosine_decay_schedule(0.1, config.steps))
-        runs = jaxnn.sweep(
-            keys, rule, small, jnp.tile(patterns, (8, 1)), optimizer=adam, steps=config.steps
+        options = {"optimizer_options": {"seed": jnp.arange(config.seeds)}, "steps": config.steps}
+        rule, optimizer = (
+            energy.TwoPhase(machine, 16, 1),
+            functools.partial(noisy_descent, config, machine),
         )
+        data = jnp.tile(patterns, (2000 // n, 1))
+        runs = jaxnn.sweep(keys, rule, small, data, optimizer=optimizer, batch_size=16, **options)
         metrics[f"{name}, ours, ends with all codes"] = sum(
             int(codes_found(machine, run.params, patterns)) == n for run in runs
         )

@@ -53,7 +53,9 @@ def main(config: Config) -> dict[str, float]:
 
     # Couplings of random sign cannot all be satisfied, which leaves many local minima.
     glass, key = energy.Hopfield(config.glass_units), jax.random.key(config.seed)
-    params = energy.BoltzmannParams(jnp.array(rng.choice([-1.0, 1.0], glass.edge_count)), jnp.zeros(glass.size))
+    params = energy.BoltzmannParams(
+        jnp.array(rng.choice([-1.0, 1.0], glass.edge_count)), jnp.zeros(glass.size)
+    )
     starts, cold = rng.choice([-1.0, 1.0], (200, glass.size)), 1e-3
     lowest = round(float(-cold * energy.log_partition(glass, params, cold)))
     ends = {

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,17 +14,20 @@ import jaxnn
 from experiments.datasets import mnist
 from experiments.runs import new_figure, save_run
 from jaxnn import energy, plot
+from jaxnn.core.random import bulk_key
 
 MOST_ENUMERATED = 20
 
 
 @dataclass(frozen=True)
 class Config:
-    """Each pixel is set once, to 1 with the probability of its intensity."""
+    """A pixel is on with the probability of its intensity: once for scoring, anew in training."""
 
     hidden: int = 16
     inverted: bool = False
     """Swap black and white."""
+    validate: bool = False
+    """Hold out the last 5,000 training images, and score those instead of the test set."""
     epochs: int = 100
     learning_rate: float = 3e-3
     importance_steps: int = 10_000
@@ -31,14 +35,29 @@ class Config:
     runs: Path = Path("runs")
 
 
-def binary_digits(part: str, inverted: bool) -> np.ndarray:
-    pixels = mnist(part).inputs
-    on = np.random.default_rng(len(pixels)).random(pixels.shape, np.float32) < pixels
-    return (on != inverted).astype(np.float32)
+@dataclass(frozen=True)
+class Redrawn:
+    """A rule that sees each batch's pixels drawn anew, and so cannot learn one draw by heart."""
+
+    rule: Any
+
+    def init(self, key: Array | None, params: energy.RBMParams, batch: Array) -> Any:
+        return self.rule.init(key, params, batch)
+
+    def step(self, params: energy.RBMParams, state: Any, batch: Array, key: Any) -> tuple:
+        pixel_key, key = jax.random.split(key)
+        return self.rule.step(params, state, binarize(pixel_key, batch), key)
+
+    def uncentre(self, state: Any, change: energy.RBMParams) -> energy.RBMParams:
+        return self.rule.uncentre(state, change)
+
+
+def binarize(key: Array, intensities: Any) -> Array:
+    return jax.random.bernoulli(bulk_key(key), intensities).astype(float)
 
 
 def log_partitions(
-    key: Array, rbm: energy.RBM, params: energy.RBMParams, data: np.ndarray, steps: int
+    key: Array, rbm: energy.RBM, params: energy.RBMParams, data: Array, steps: int
 ) -> dict[str, energy.Estimate]:
     if rbm.hidden <= MOST_ENUMERATED:
         return {"exact": energy.Estimate(energy.log_partition(rbm, params), 0, np.inf)}  # type: ignore[arg-type]
@@ -49,11 +68,15 @@ def log_partitions(
 
 
 def main(config: Config) -> dict[str, float]:
-    train, test = (binary_digits(part, config.inverted) for part in ("train", "t10k"))
+    pixels = np.abs(config.inverted - mnist("train").inputs)
+    train, held_out = pixels[:-5000], pixels[-5000:]
+    if not config.validate:
+        train, held_out = pixels, np.abs(config.inverted - mnist("t10k").inputs)
+    test, typical = binarize(jax.random.key(1), held_out), binarize(jax.random.key(2), train[:5000])
     rbm, keys = energy.RBM(784, config.hidden), jax.random.split(jax.random.key(config.seed), 4)
     steps = config.epochs * -(-len(train) // 100)
     adam = optax.adam(optax.linear_schedule(config.learning_rate, 0, steps))
-    start, rule = rbm.init(keys[0], train), energy.default_rule(rbm)
+    start, rule = rbm.init(keys[0], train), Redrawn(energy.default_rule(rbm))
     run = jaxnn.fit(keys[1], rule, start, train, optimizer=adam, batch_size=100, steps=steps)
 
     independent = energy.RBM(784, 1)
@@ -62,10 +85,10 @@ def main(config: Config) -> dict[str, float]:
         "independent pixels": float(energy.log_likelihood(independent, no_weights, test).mean())
     }
     for name, log_z in log_partitions(
-        keys[2], rbm, run.params, train, config.importance_steps
+        keys[2], rbm, run.params, typical, config.importance_steps
     ).items():
         scores = energy.log_likelihood(rbm, run.params, test, log_z=log_z.value)
-        metrics[f"test log-likelihood, {name}"] = float(scores.mean())
+        metrics[f"held-out log-likelihood, {name}"] = float(scores.mean())
         if name != "exact":
             metrics[f"its error, {name}"] = float(log_z.error)
             metrics[f"effective runs, {name}"] = float(log_z.effective_size)

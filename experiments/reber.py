@@ -37,9 +37,9 @@ class Config:
 
     seeds: int = 30
     hidden: int = 16
-    strings: int = 8192
+    strings: int = 2048
     """To train on. With fewer, the LSTM often fails on test strings longer than any it saw."""
-    epochs: int = 8
+    epochs: int = 30
     runs: Path = Path("runs")
 
 
@@ -107,7 +107,8 @@ def main(config: Config) -> dict[str, int]:
     size, metrics = len(SYMBOLS), {"seeds": config.seeds}
     cells: dict[str, Any] = {
         "Elman's procedure": elmans_procedure(recurrent.Elman(size, config.hidden)),
-        "LSTM": recurrent.LSTM(size, config.hidden, chrono=train.mask.shape[1]),
+        # Memories that start far longer than any string still hold for the rare long ones.
+        "LSTM": recurrent.LSTM(size, config.hidden, chrono=1000),
     }
     rate = optax.cosine_decay_schedule(0.02, config.epochs * -(-config.strings // 32))
     optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(rate, weight_decay=0.1))

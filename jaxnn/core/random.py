@@ -1,12 +1,15 @@
 """Cheap random bits for the places that draw many."""
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 
 def bulk_key(key: Array) -> Array:
-    """The same seed for JAX's Philox generator, which is about three times as fast on a CPU.
+    """The same seed for JAX's four-word Threefry, which is two to three times as fast on a CPU.
 
-    This uses `key` up, as any draw does.
+    Philox is a little faster still, but jax 0.10 cannot compile it for several devices. This uses
+    `key` up, as any draw does.
     """
-    return jax.random.wrap_key_data(jax.random.key_data(key)[:2], impl="philox4x32")
+    bits = jax.random.key_data(key)
+    return jax.random.wrap_key_data(jnp.pad(bits, (0, 4))[:4], impl="threefry4x32")

@@ -168,7 +168,7 @@ def test_the_defaults_learn_bars_and_stripes_as_the_phases_meet(model, key, opti
     assert energy.log_likelihood(model, run.params, data).mean() > -5.5
     last = {name: column[-500:].mean() for name, column in run.history.items()}
     assert last["free_correlation"] == pytest.approx(last["clamped_correlation"], rel=0.05)
-    assert last["correlation_gap"] < last["clamped_correlation"] / 4
+    assert last["correlation_gap"] < 1.1 * 0.5 / 32**0.5  # what 32 chains' noise can leave
 
 
 def test_the_gaussian_loss_is_score_matching():

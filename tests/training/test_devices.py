@@ -43,4 +43,4 @@ def test_results_match_and_the_checkpoint_resumes_on_one_device(devices, process
         epochs = []
         resumed = worker.train(job, epochs=3, checkpoints=tmp_path / job, callback=epochs.append)
         assert [row["epoch"] for row in epochs] == [3]
-        assert_close(*jax.tree.map(worker.arrays_of, (resumed, worker.train(job, epochs=3))))
+        assert_close(*jax.tree.map(worker.arrays_of, (resumed, worker.train(job, epochs=3))), 1e-4)

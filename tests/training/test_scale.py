@@ -32,7 +32,7 @@ def assert_same_run(a, b):
 
 
 def test_each_run_of_a_sweep_equals_its_own_fit_and_stops_by_itself():
-    rates, scales = np.float32([0.3, 0.01, 0.1]), np.float32([1, 2, 0.5])
+    rates, scales = np.float32([0.3, -0.01, 0.1]), np.float32([1, 2, 0.5])
     shared = {"batch_size": 4, "epochs": 6, "validation": (DATA[0], 1 - DATA[1]), "patience": 2}
     runs = sweep(
         KEYS,
@@ -178,7 +178,8 @@ def test_a_gradient_that_is_not_finite_is_found_at_its_step_though_the_loss_stay
 ):
     def loss(params, row, key):
         # Row 700 poisons a parameter that no loss ever shows.
-        return -params["count"] + jnp.nan_to_num(jnp.sqrt(params["idle"] * (row[0] != 700)))
+        unseen = jnp.sqrt(params["idle"] * jnp.abs(row[0] - 700))
+        return -params["count"] + jnp.where(True, 0, unseen)
 
     rows, params = np.arange(1000.0), {"count": 0.0, "idle": 1e30}
     data = {"data": iter(rows[:, None])} if streamed else {"data": rows, "batch_size": 1}

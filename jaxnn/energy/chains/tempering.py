@@ -1,4 +1,4 @@
-"""Parallel tempering, with swaps that alternate and a ladder that adapts (Syed et al. 2022)."""
+"""Parallel tempering, with swaps that alternate (Syed et al. 2022) and a ladder that adapts."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -101,13 +101,13 @@ class _TemperedKernel(Kernel):
         return _Ladders(copies, rung, ladder, 1 - parity), Swaps(chances.mean(1), ladder)
 
     def adapt(self, chains: _Ladders, info: Swaps, sweeps_done: Array) -> _Ladders:
-        """Move toward the ladder that cuts the summed rejection rates into equal parts."""
-        barrier = jnp.cumulative_sum(1.001 - info.rates, include_initial=True)
-        even = jnp.interp(jnp.linspace(0, barrier[-1], self.rungs), barrier, chains.ladder)
-        move = (even - chains.ladder) / jnp.sqrt(sweeps_done + 4)
-        return chains._replace(
-            ladder=chains.ladder.at[1:-1].add(move[1:-1].astype(chains.ladder.dtype))
-        )
+        """Widen each gap whose swaps are likelier than those above it (Vousden et al. 2016)."""
+        # Rescaled so that the top rung is at infinity, which no other can then pass.
+        heat = (1 - self.top) / (chains.ladder[:-1] - self.top)
+        gaps = jnp.diff(heat) * jnp.exp(-3 * jnp.diff(info.rates) / jnp.sqrt(sweeps_done + 10))
+        gaps = jnp.clip(gaps, 1e-4 * heat[:-1], 1e4 if self.top else 1e20)
+        inner = self.top + (1 - self.top) / (1 + jnp.cumsum(gaps))
+        return chains._replace(ladder=chains.ladder.at[1:-1].set(inner.astype(chains.ladder.dtype)))
 
     def _copy(self, rows: Array) -> Array:
         return jnp.tile(rows, (self.rungs, 1))

@@ -14,7 +14,7 @@ VALIDATION_PROBES = 16
 
 _OFFSET_RATE = 0.01
 # A ladder adapts as gently as it would after this many sweeps of a warm-up.
-_LADDER_AGE = 2500
+_LADDER_AGE = 10_000
 
 
 class LearningState(NamedTuple):
