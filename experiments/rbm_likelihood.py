@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import tyro
@@ -30,16 +31,23 @@ class Config:
     """Hold out the last 5,000 training images, and score those instead of the test set."""
     epochs: int = 100
     learning_rate: float = 3e-3
+    weight_decay: float = 0.0
+    hidden_bias: float = 0.0
+    """At the start. A large RBM learns better from −3, with few units on at a time."""
+    damped: int = 0
+    """How many of the pixels' principal directions to slow down, which allows a higher rate."""
     importance_steps: int = 10_000
     seed: int = 0
     runs: Path = Path("runs")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Redrawn:
     """A rule that sees each batch's pixels drawn anew, and so cannot learn one draw by heart."""
 
     rule: Any
+    directions: np.ndarray
+    """`[pixels, damped]`; a change of the weights loses its projection on each."""
 
     def init(self, key: Array | None, params: energy.RBMParams, batch: Array) -> Any:
         return self.rule.init(key, params, batch)
@@ -49,7 +57,20 @@ class Redrawn:
         return self.rule.step(params, state, binarize(pixel_key, batch), key)
 
     def uncentre(self, state: Any, change: energy.RBMParams) -> energy.RBMParams:
-        return self.rule.uncentre(state, change)
+        damped = change.weights - self.directions @ (self.directions.T @ change.weights)
+        return self.rule.uncentre(state, change.replace(weights=damped))
+
+
+def widest_directions(patterns: Array, count: int) -> np.ndarray:
+    """Principal directions, scaled so that damping leaves each as wide as the next one is."""
+    variances, directions = np.linalg.eigh(np.cov(patterns, rowvar=False))
+    variances, directions = variances[::-1], directions[:, ::-1]
+    shares = 1 - np.sqrt(variances[count] / variances[:count])
+    return (directions[:, :count] * np.sqrt(shares)).astype(np.float32)
+
+
+def only_weights(params: Any) -> Any:
+    return jax.tree.map(lambda p: p.ndim == 2, params)
 
 
 def binarize(key: Array, intensities: Any) -> Array:
@@ -75,8 +96,10 @@ def main(config: Config) -> dict[str, float]:
     test, typical = binarize(jax.random.key(1), held_out), binarize(jax.random.key(2), train[:5000])
     rbm, keys = energy.RBM(784, config.hidden), jax.random.split(jax.random.key(config.seed), 4)
     steps = config.epochs * -(-len(train) // 100)
-    adam = optax.adam(optax.linear_schedule(config.learning_rate, 0, steps))
-    start, rule = rbm.init(keys[0], train), Redrawn(energy.default_rule(rbm))
+    rate = optax.linear_schedule(config.learning_rate, 0, steps)
+    adam = optax.adamw(rate, weight_decay=config.weight_decay, mask=only_weights)
+    start = rbm.init(keys[0], train).replace(hidden_bias=jnp.full(rbm.hidden, config.hidden_bias))
+    rule = Redrawn(energy.default_rule(rbm), widest_directions(typical, config.damped))
     run = jaxnn.fit(keys[1], rule, start, train, optimizer=adam, batch_size=100, steps=steps)
 
     independent = energy.RBM(784, 1)

@@ -53,7 +53,7 @@ class Objective(Protocol):
     The state is carried from batch to batch and never differentiated. Validation has a state of
     its own, and `None` for a key. `fit` also looks for three optional members:
 
-    - `check_data(data)` raises if the values do not suit the objective. It is called once.
+    - `check_data(data)` raises if the values do not suit the objective.
     - `window`, an int, says that the data is `[streams, time, ...]`. Batches are then that many
       consecutive time steps, never shuffled, and the state starts afresh with each epoch.
     - `uncentre(state, change)` is a linear map from a change in other coordinates to the change
