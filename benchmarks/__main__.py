@@ -8,10 +8,10 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 
-from benchmarks import energy, feedforward, recurrent
+from benchmarks import energy, feedforward, recurrent, sweeps
 from benchmarks.harness import Case, race
 
-CASES = [*recurrent.CASES, *feedforward.CASES, *energy.CASES]
+CASES = [*recurrent.CASES, *feedforward.CASES, *energy.CASES, *sweeps.CASES]
 _PACKAGES = ("jax", "flax", "torch", "scikit-learn", "thrml")
 
 

@@ -37,9 +37,9 @@ class Config:
 
     seeds: int = 30
     hidden: int = 16
-    strings: int = 2048
-    """To train on. With fewer, the LSTM often fails on test strings longer than any it saw."""
-    epochs: int = 30
+    strings: int = 4096
+    """To train on."""
+    epochs: int = 20
     runs: Path = Path("runs")
 
 
@@ -63,19 +63,25 @@ def draw_string(rng: np.random.Generator) -> tuple[str, tuple[str, ...]]:
 
 
 def draw_sets(rng: np.random.Generator, count: int) -> list[Strings]:
-    """A training set, and a test set of strings that are not in it."""
-    seen = [draw_string(rng) for _ in range(count)]
-    known, unseen = set(seen), list[tuple]()
-    while len(unseen) < TEST_STRINGS:
-        if (string := draw_string(rng)) not in known:
-            unseen.append(string)
+    """A training set, and a test set of strings that are not in it.
+
+    Half of the training set is drawn plainly, and so mostly short: there the dependency is found.
+    The rest, like the test set, has no repeats, and so is long: there it is made to last.
+    """
+    plain = [draw_string(rng) for _ in range(count // 2)]
+    distinct = dict.fromkeys(plain)
+    seen = len(distinct)
+    while len(distinct) < seen + count // 2 + TEST_STRINGS:
+        distinct[draw_string(rng)] = None
+    others = list(distinct)[seen:]
+    rng.shuffle(others)  # the first ones found are the shortest
 
     def encode(strings: list) -> Strings:
         tokens, mask = data.pad([[SYMBOLS.index(s) for s in text] for text, _ in strings])
         legal = [[[s in place for s in SYMBOLS] for place in places] for _, places in strings]
         return Strings(tokens[:, :-1], mask[:, 1:], tokens[:, 1:], data.pad(legal).values[:, 1:])
 
-    return [encode(seen), encode(unseen)]
+    return [encode(plain + others[TEST_STRINGS:]), encode(others[:TEST_STRINGS])]
 
 
 def wrong_strings(logits: Array, strings: Strings) -> Array:
@@ -107,11 +113,10 @@ def main(config: Config) -> dict[str, int]:
     size, metrics = len(SYMBOLS), {"seeds": config.seeds}
     cells: dict[str, Any] = {
         "Elman's procedure": elmans_procedure(recurrent.Elman(size, config.hidden)),
-        # Memories that start far longer than any string still hold for the rare long ones.
-        "LSTM": recurrent.LSTM(size, config.hidden, chrono=1000),
+        "LSTM": recurrent.LSTM(size, config.hidden, chrono=40),
     }
     rate = optax.cosine_decay_schedule(0.02, config.epochs * -(-config.strings // 32))
-    optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(rate, weight_decay=0.1))
+    optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(rate, weight_decay=0.05))
     figure, (errors, memory) = new_figure(2)
     for name, cell in cells.items():
         model = recurrent.Stack([jaxnn.OneHot(size), cell, jaxnn.Dense(config.hidden, size)])

@@ -128,9 +128,10 @@ def _tokenize(text: Text, unit: Unit) -> Sequence[str]:
     if isinstance(text, str):
         text = unicodedata.normalize("NFC", text)
         return text if unit == "character" else _word_pattern().findall(text)
-    if not isinstance(text, Iterable) or not all(isinstance(token, str) for token in text):
+    tokens = list(text) if isinstance(text, Iterable) else [text]
+    if not all(isinstance(token, str) for token in tokens):
         raise TypeError(f"A text is a string or a list of strings, got {text!r:.60}.")
-    return [unicodedata.normalize("NFC", token) for token in text]
+    return [unicodedata.normalize("NFC", token) for token in tokens]
 
 
 @functools.cache

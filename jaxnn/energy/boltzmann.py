@@ -154,6 +154,7 @@ class Boltzmann:
     @functools.partial(jax.jit, static_argnums=0)
     def on_edges(self, matrix: Array) -> Array:
         """The entries of a `[size, size]` matrix, in the order of the couplings."""
+        self._check_dense()
         return matrix.reshape(-1)[self._places()]
 
     def energy(self, params: BoltzmannParams, s: ArrayLike) -> Array:

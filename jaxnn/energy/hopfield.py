@@ -51,6 +51,7 @@ class Hopfield(Boltzmann):
             raise ValueError(
                 "Patterns are stored in spins without hidden units: see convert_units."
             )
+        self._check_dense()
         if rule not in _RULES:
             raise ValueError(f"rule must be one of {list(_RULES)}, got {rule!r}.")
         with jax.default_matmul_precision("highest"):

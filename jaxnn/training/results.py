@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxnn.core import PyTree
+from jaxnn.core.checks import check_finite_params
 from jaxnn.core.devices import local
 from jaxnn.training.feeds import Feed, Rows
 from jaxnn.training.objectives import measure
@@ -61,6 +62,7 @@ def explain_divergence(recipe: Recipe, settings: Settings, feed: Feed, end: Prog
             "in the validation data for NaN, a label out of range or a mask that is all false."
         )
     batch, (train, key) = feed.next_batch(end), local((end.train, settings.key))
+    check_finite_params(train.params)  # as they were given
     # Uncompiled, the model's own checks see the values, and raise for a bad label or token.
     measure(recipe.objective(settings), train.params, train.objective_state, batch, key)
     gaps = [

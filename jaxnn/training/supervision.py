@@ -1,6 +1,5 @@
 """The part of `fit` that runs in Python: pacing, the bar, the callback and the checkpoints."""
 
-import contextlib
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -77,8 +76,10 @@ def supervise(
         )
         # Other processes would not join in a save. Nor may its failure hide this error.
         if checkpoints and not is_shared and int(progress.status) == Status.RUNNING:
-            with contextlib.suppress(OSError, ValueError):
+            try:
                 checkpoints.save(progress, history)
+            except Exception as failure:
+                error.add_note(f"It could not be saved: {failure!r}")
         raise
 
 

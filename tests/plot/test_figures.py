@@ -26,3 +26,22 @@ def test_gate_values_put_time_across(ax):
     plot.gate_values(np.arange(6).reshape(2, 3) / 6, [AWKWARD, "\n"], ax)
     assert ax.images[0].get_array().shape == (3, 2)
     assert ax.get_xticklabels()[1].get_text() == "↵"
+
+
+def test_learning_curves_name_a_missing_column(ax):
+    history = {"step": [1, 2], "loss": [3, 4], AWKWARD: [5, 6]}
+    assert plot.learning_curves(history, [AWKWARD], ax).lines[0].get_ydata().tolist() == [5, 6]
+    with pytest.raises(ValueError, match="no column 'accuracy'"):
+        plot.learning_curves(history, ["accuracy"], ax)
+
+
+def test_a_hinton_square_has_its_entrys_place_area_and_sign(ax):
+    squares = plot.hinton([[4.0, -1.0]], ax).collections[0]
+    large, small = (path.get_extents() for path in squares.get_paths())
+    assert (large.width / small.width, small.x0 + small.width / 2) == pytest.approx((2, 1))
+    assert squares.get_facecolors()[:, 0].tolist() == [1, 0]
+
+
+def test_images_fill_a_grid_row_by_row(ax):
+    grid = plot.images(np.arange(3.0).reshape(3, 1, 1), ax).images[0].get_array()
+    assert grid[1::3, 1::3].tolist() == [[0, 1], [2, None]]

@@ -1,7 +1,9 @@
 import multiprocessing
 import os
+import shutil
 import signal
 import time
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -95,6 +97,9 @@ def warm_up(peak):
     return optax.adam(optax.warmup_cosine_decay_schedule(0, peak, 4, 12))
 
 
+WARM_UP = warm_up(0.1)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -117,9 +122,6 @@ def test_another_runs_checkpoint_is_refused_and_left_alone(change, message, tmp_
     assert files_in(tmp_path) == before
 
 
-WARM_UP = warm_up(0.1)
-
-
 def test_other_files_are_kept_and_a_damaged_checkpoint_is_named(tmp_path):
     (tmp_path / "7").mkdir()
     (tmp_path / "7" / "notes.txt").write_text("mine")
@@ -129,6 +131,14 @@ def test_other_files_are_kept_and_a_damaged_checkpoint_is_named(tmp_path):
     (tmp_path / "step_9" / "about" / "metadata").write_text("{")
     with pytest.raises(ValueError, match="step_9 is damaged"):
         run(tmp_path)
+
+
+def test_a_checkpoint_of_format_1_resumes(tmp_path):
+    """It was written by `run(folder, steps=5, optimizer=WARM_UP)`. Never write it again."""
+    shutil.copytree(Path(__file__).parent / "format_1", tmp_path, dirs_exist_ok=True)
+    resumed = run(tmp_path, optimizer=WARM_UP)
+    assert resumed.history["step"].tolist() == [3, 5, 6, 9, 12]
+    assert_close(resumed.state, run(None, optimizer=WARM_UP).state)
 
 
 def test_a_key_and_bfloat16_in_the_state_are_restored(tmp_path):

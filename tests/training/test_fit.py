@@ -200,6 +200,7 @@ def classify(w, labels, key):
         ({"data": {"x": ROWS, "y": ROWS[1:]}}, r"data\['y'\] has \[9\]"),
         ({"params": {"n": 1}}, r"params\['n'\] must hold floats"),
         ({"loss": lambda w, batch, key: w - batch}, "must be a scalar"),
+        ({"params": np.nan}, "params holds nan"),
         ({"loss": 3}, "loss must be a function"),
         ({"loss": classify, "data": np.array([0, 3])}, "labels holds 3"),
         ({"data": np.r_[1, 2, np.nan], "batch_size": 2, "shuffle": False}, "step 2.*NaN"),
