@@ -44,8 +44,18 @@ class Plan:
         """A function of one run's settings and other arrays, for all of the runs."""
         if not self.is_sweep:
             return function
-        axes = Settings(0, 0, 0, None, None, None, None)  # type: ignore[arg-type]
-        return lambda settings, *rest: jax.vmap(function, (axes, *[0] * len(rest)))(settings, *rest)
+
+        def for_all(settings: Settings, *rest: PyTree) -> PyTree:
+            def for_one(own: tuple, rest: tuple) -> PyTree:
+                return function(settings.with_own(own), *rest)
+
+            if len(settings.key) > 1:
+                return jax.vmap(for_one)(settings.own, rest)
+            # A batch of one matrix product is slower than the product.
+            alone = for_one(*jax.tree.map(lambda a: a[0], (settings.own, rest)))
+            return jax.tree.map(lambda a: a[None], alone)
+
+        return for_all
 
 
 class Datasets(NamedTuple):

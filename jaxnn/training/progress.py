@@ -36,7 +36,7 @@ class Status(enum.IntEnum):
 
 
 class Settings(NamedTuple):
-    """What may change without compiling again. In a sweep, the first three differ between runs."""
+    """What may change without compiling again."""
 
     key: Array
     loss_options: dict[str, Any]
@@ -45,6 +45,15 @@ class Settings(NamedTuple):
     last_epoch: int
     tolerance: float
     patience: int
+
+    @property
+    def own(self) -> tuple:
+        """Those that differ between the runs of a sweep."""
+        return self.key, self.loss_options, self.optimizer_options
+
+    def with_own(self, own: tuple) -> "Settings":
+        """The settings of other runs of the same sweep."""
+        return self._replace(key=own[0], loss_options=own[1], optimizer_options=own[2])
 
     def key_for(self, purpose: str, number: Array | int) -> Array:
         """The key of a step, of an epoch's order, or of the state that an epoch starts with."""

@@ -1,8 +1,10 @@
 """Many runs as one vectorised program."""
 
 import dataclasses
+import os
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -13,7 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxnn.core import Loss, Objective, PyTree
-from jaxnn.core.devices import is_key
+from jaxnn.core.devices import is_key, to_numpy
 from jaxnn.training import device_loop, preparation
 from jaxnn.training.device_loop import Datasets, Plan
 from jaxnn.training.preparation import ADAM
@@ -22,6 +24,8 @@ from jaxnn.training.progress_bar import progress_bar
 from jaxnn.training.results import Run, as_run, join_rows
 from jaxnn.training.sources import yields_batches
 from jaxnn.training.supervision import next_stride
+
+_CACHED_PARAMETERS = 2**15
 
 
 def sweep(
@@ -91,32 +95,85 @@ def sweep(
     settings = settings._replace(
         loss_options=by_run["loss_options"], optimizer_options=by_run["optimizer_options"]
     )
-    with progress_bar(settings.last_step, progress) as bar:
-        return _train(dataclasses.replace(plan, is_sweep=True), settings, datasets, params, bar)
-
-
-def _train(plan: Plan, settings: Settings, data: Datasets, params: PyTree, bar: Any) -> list[Run]:
-    progress, shuffle = device_loop.start(plan, settings, data.train, params)
-    logs, step, stride, status = [], 0, 1, np.array(Status.RUNNING)
-    while (status == Status.RUNNING).any():
-        began, until = time.perf_counter(), min(step + stride, settings.last_step)
-        progress, shuffle, log = device_loop.advance(plan, settings, data, progress, shuffle, until)
-        reached, status, log = jax.device_get((progress.step, progress.status, log))
-        logs.append(jax.tree.map(lambda column, end=log.filled: column[:end].copy(), log[1:]))
-        bar.update(taken := int(reached.max()) - step)
-        step, stride = step + taken, next_stride(taken, began)
-
-    columns, counts = jax.tree.map(lambda *parts: np.concatenate(parts), *logs)
-    leaves, structure = jax.tree.flatten(progress)
-    return [
-        as_run(
-            jax.tree.unflatten(structure, own),
-            join_rows([{name: column[counts[:, run], run] for name, column in columns.items()}]),
-        )
-        for run, own in enumerate(zip(*map(_unstack, leaves), strict=True))
+    plan = dataclasses.replace(plan, is_sweep=True)
+    size = _group_size(params, len(keys))
+    # The last group is filled with copies of the last run, so that all share one program.
+    members = np.minimum(np.arange(-(-len(keys) // size) * size), len(keys) - 1).reshape(-1, size)
+    groups = [
+        _Group(plan, settings.with_own(own), datasets, own_params)
+        for own, own_params in _split((settings.own, params), members)
     ]
+    with progress_bar(settings.last_step * len(groups), progress) as bar:
+        _train(groups, bar)
+    return [run for group in groups for run in group.runs()][: len(keys)]
 
 
-def _unstack(leaf: Array) -> list[Array]:
-    # Slicing on the host needs no compilation.
-    return list(leaf) if is_key(leaf) else jax.device_put(list(np.asarray(leaf)))
+class _Group:
+    """Runs that take their steps together."""
+
+    def __init__(self, plan: Plan, settings: Settings, data: Datasets, params: PyTree) -> None:
+        self.plan, self.last_step = plan, settings.last_step
+        self.inputs = jax.device_put(settings), data
+        self.standing = device_loop.start(plan, settings, data.train, params)
+        self.logs: list = []
+        self.step, self.stride, self.is_running = 0, 1, True
+
+    def compile(self) -> Callable:
+        """The program for `advance`."""
+        return device_loop.advance.lower(
+            self.plan, *self.inputs, *self.standing, np.int32(0)
+        ).compile()
+
+    def advance(self, program: Callable) -> int:
+        """Train for one call; return the steps taken."""
+        began, until = time.perf_counter(), np.int32(min(self.step + self.stride, self.last_step))
+        progress, shuffle, log = program(*self.inputs, *self.standing, until)
+        reached, status, log = jax.device_get((progress.step, progress.status, log))
+        self.logs.append(jax.tree.map(lambda column: column[: log.filled].copy(), log[1:]))
+        self.standing, self.is_running = (progress, shuffle), (status == Status.RUNNING).any()
+        taken = int(reached.max()) - self.step
+        self.step, self.stride = self.step + taken, next_stride(taken, began)
+        return taken
+
+    def runs(self) -> list[Run]:
+        """Each run by itself."""
+        columns, counts = jax.tree.map(lambda *parts: np.concatenate(parts), *self.logs)
+        return [
+            as_run(own, join_rows([{name: c[counts[:, run], run] for name, c in columns.items()}]))
+            for run, own in enumerate(_split(self.standing[0], np.arange(counts.shape[1])))
+        ]
+
+
+def _train(groups: list[_Group], bar: Any) -> None:
+    # Compiled here, since other threads would not see the caller's `with jax...` settings.
+    program = groups[0].compile()
+    with ThreadPoolExecutor(_workers()) as pool:
+        while running := [group for group in groups if group.is_running]:
+            for steps in pool.map(lambda group: group.advance(program), running):
+                bar.update(steps)
+
+
+def _group_size(params: PyTree, runs: int) -> int:
+    """On a CPU, as many runs as stay in a core's cache, while every core has a group."""
+    if jax.default_backend() != "cpu":
+        return runs
+    each = max(1, sum(np.size(leaf) for leaf in jax.tree.leaves(params)) // runs)
+    groups = max(_workers(), -(-runs // max(1, _CACHED_PARAMETERS // each)))
+    return -(-runs // groups)
+
+
+def _workers() -> int:
+    return os.cpu_count() or 1
+
+
+def _split(tree: PyTree, indices: np.ndarray) -> list[PyTree]:
+    """A pytree for each entry of `indices`, picked on the host, which needs no compilation."""
+
+    def pick(leaf: Any) -> list[Array]:
+        parts = jax.device_put(list(to_numpy(leaf)[indices]))
+        if is_key(leaf):
+            return [jax.random.wrap_key_data(p, impl=jax.random.key_impl(leaf)) for p in parts]
+        return parts
+
+    leaves, structure = jax.tree.flatten(tree)
+    return [jax.tree.unflatten(structure, own) for own in zip(*map(pick, leaves), strict=True)]

@@ -112,7 +112,10 @@ def test_other_visible_units_learn_by_the_exact_gradient(rbm, optimized):
 
 def test_long_cd_with_absent_units_follows_each_rows_own_likelihood(optimized):
     rbm = RBM(3, 2, "categorical", levels=3, missing="absent")
-    params, data = random_params(rbm), np.where(KNOWN, [[0, 2, 1], [2, 0, 2], [0, 1, 0]], np.nan)
+    params, data = (
+        random_params(rbm, scale=1.5),
+        np.where(KNOWN, [[0, 2, 1], [2, 0, 2], [0, 1, 0]], np.nan),
+    )
     expected = gradient_given_to_optax(energy.ExactLikelihood(rbm), params, (data, KNOWN))
     rule = ContrastiveDivergence(rbm, steps=20)
     assert_within_noise(gradient_given_to_optax(rule, params, many(data, KNOWN)), expected)

@@ -1,5 +1,8 @@
 """Conversions, likelihoods, their estimates, and inference."""
 
+import os
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -114,6 +117,18 @@ def test_reverse_runs_from_data_and_huge_weights(model, key):
     assert back.value == pytest.approx(exact.log_z, abs=0.05)
     huge = random_params(model, scale=1e4)
     assert np.isfinite(estimate_log_partition(key, model, huge, 1e-6, steps=300)).all()
+
+
+CD25 = Path(os.environ.get("JAXNN_DATA", ""), "rbm_cd25", "cd25_500.npz")
+
+
+@pytest.mark.skipif(not CD25.exists(), reason="needs rbm_cd25/cd25_500.npz under JAXNN_DATA")
+def test_the_defaults_reach_the_published_log_z_of_salakhutdinov_and_murrays_rbm(key, optimized):
+    arrays = np.load(CD25)
+    params = energy.RBMParams(arrays["W"], arrays["vbias"].ravel(), arrays["hbias"].ravel())
+    assert estimate_log_partition(key, RBM(784, 500), params).value == pytest.approx(
+        451.28, abs=0.5
+    )
 
 
 def assert_within_errors(estimate, expected):

@@ -52,6 +52,7 @@ def test_other_visible_units_have_the_exact_moments(rbm, sampler, key, optimized
     )
     for s, joint in zip(np.split(states, 2), (exact.joint, exact.matching(1, known)), strict=True):
         v, h = rbm.features(s[:, :2]), s[:, 2:]
+        assert_close((v**2).mean(0), joint.sum(1) @ exact.features**2 / joint.sum(), 0.04)
         assert_close(
             energy.RBMParams(v.T @ h / len(s), v.mean(0), h.mean(0)), exact.moments(joint), 0.025
         )

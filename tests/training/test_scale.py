@@ -11,6 +11,7 @@ import pytest
 
 import jaxnn
 from jaxnn import DivergenceError, evaluate, fit, sweep
+from jaxnn.training import sweeps
 from tests.helpers import assert_close, normal
 from tests.training import worker
 
@@ -31,7 +32,8 @@ def assert_same_run(a, b):
     assert_close((a.params, a.state, a.history), (b.params, b.state, b.history), 1e-4)
 
 
-def test_each_run_of_a_sweep_equals_its_own_fit_and_stops_by_itself():
+def test_each_run_of_a_sweep_equals_its_own_fit_and_stops_by_itself(monkeypatch):
+    monkeypatch.setattr(sweeps, "_workers", lambda: 2)  # so two groups, the second filled up
     rates, scales = np.float32([0.3, -0.01, 0.1]), np.float32([1, 2, 0.5])
     shared = {"batch_size": 4, "epochs": 6, "validation": (DATA[0], 1 - DATA[1]), "patience": 2}
     runs = sweep(
@@ -59,7 +61,9 @@ def square(w, batch, key):
     return jnp.sum(w**2) / 2
 
 
-def test_a_run_that_diverges_spoils_no_other():
+@pytest.mark.parametrize("groups", [1, 3])
+def test_a_run_that_diverges_spoils_no_other(groups, monkeypatch):
+    monkeypatch.setattr(sweeps, "_workers", lambda: groups)
     options = {"optimizer": optax.sgd, "optimizer_options": {"learning_rate": [0.5, 1025, 0.0]}}
     runs = sweep(KEYS, square, np.ones(3), np.zeros(1), epochs=20, **options)
     assert [run.stopped_by for run in runs] == ["limit", "diverged", "limit"]

@@ -80,14 +80,13 @@ class TileKernel(Kernel):
         def update(group: tiling.Group, sums: Callable, carry: tuple, tile: Array) -> tuple:
             (s, all_fields), slot = carry, group.start + tile * group.rows
             own = functools.partial(_rows, start_index=slot - updated.start, slice_size=group.rows)
-            fields = sums(tile, s) + own(biases)
+            # Read back, or XLA would add the neighbours up once for each use.
+            all_fields = _set_rows(all_fields, sums(tile, s) + own(biases), slot - updated.start)
+            fields = own(all_fields)
             new = self.rule.decide(
                 energy_gap(fields, units), own(thresholds), own(old), temperature, units
             )
-            return (
-                _set_rows(s, new, slot),
-                _set_rows(all_fields, fields, slot - updated.start),
-            ), None
+            return (_set_rows(s, new, slot), all_fields), None
 
         carry = chains, jnp.zeros_like(old)
         for group, sums in zip(self.tiling.groups, self.sums, strict=True):
@@ -125,7 +124,6 @@ class TileKernel(Kernel):
             w, values = _entry(weights, tile), _take(s, _entry(neighbours, tile))
             if len(w) > _LONGEST_WRITTEN_SUM:
                 return jnp.einsum("dr,drc->rc", w, values)
-            values = lax.optimization_barrier(values)
             return functools.reduce(jnp.add, [w[d, :, None] * values[d] for d in range(len(w))])
 
         return sums
