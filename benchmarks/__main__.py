@@ -8,11 +8,12 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 
-from benchmarks import energy, feedforward, recurrent, sweeps
+from benchmarks import annealing, energy, feedforward, generation, recurrent, sweeps
 from benchmarks.harness import Case, race
 
-CASES = [*recurrent.CASES, *feedforward.CASES, *energy.CASES, *sweeps.CASES]
-_PACKAGES = ("jax", "flax", "torch", "scikit-learn", "thrml")
+_FAMILIES = recurrent, generation, feedforward, energy, annealing, sweeps
+CASES = [case for family in _FAMILIES for case in family.CASES]
+_PACKAGES = ("jax", "flax", "torch", "scikit-learn", "thrml", "dwave-samplers")
 
 
 def report(cases: Iterable[Case], turns: int) -> None:

@@ -98,7 +98,7 @@ def _check_derivatives(
         ahead, behind = orders(1e-5)[0], orders(-1e-5)[0]
         differences = (np.array(ahead) - np.array(behind)) / 2e-5
     rule = "First and second derivatives must equal finite differences."
-    _require(rule, [slope, curvature], list(differences), tolerance=1e-2)
+    _require(rule, [slope, curvature], list(differences), tolerance=1e-3)
 
 
 def _by_hand(
@@ -131,7 +131,7 @@ def _direction(rng: np.random.Generator, params: PyTree) -> PyTree:
 def _along(params: PyTree, direction: PyTree, distance: Any) -> PyTree:
     def move(p: Any, d: np.ndarray) -> Array:
         p = jnp.asarray(p)
-        return (p + distance * d).astype(p.dtype) if _is_float(p) else p
+        return (p + distance * d.astype(p.dtype)).astype(p.dtype) if _is_float(p) else p
 
     return jax.tree.map(move, params, direction)
 

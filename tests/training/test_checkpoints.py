@@ -37,7 +37,7 @@ def train_until_killed(job, folder, cache, began):
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     supervision.SECONDS_PER_CALL = 1e-3
-    options = {"checkpoint_seconds": 0, "callback": lambda row: began.set()}
+    options = {"checkpoint_seconds": 0, "callback": lambda row: row["epoch"] > 1 and began.set()}
     worker.train(job, epochs=10**6, checkpoints=folder, **options)
 
 
@@ -61,9 +61,10 @@ def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit_the_same(job, tmp
         during_a_save += any(tmp_path.glob("*tmp*"))
     print(f"{during_a_save} of {kills} kills left a save unfinished")
 
-    epochs, seen = 1000 * kills, []
+    reached = max(int(path.name[5:]) for path in tmp_path.iterdir() if path.name[5:].isdecimal())
+    epochs, seen = reached // 6 + 5, []  # an epoch has 6 or 7 steps
     resumed = worker.train(job, epochs=epochs, checkpoints=tmp_path, callback=seen.append)
-    assert 0 < len(seen) < epochs
+    assert 0 < len(seen) <= epochs - reached // 7
     assert worker.digest(resumed) == worker.digest(worker.train(job, epochs=epochs))
 
 

@@ -131,8 +131,8 @@ class TileKernel(Kernel):
 
 def _one_sparse_unit(machine: Boltzmann, couplings: Array, first: int) -> Callable[..., Array]:
     links = adjacency(machine.size, machine.edges)
-    bounds, neighbours = _indices(links.indptr), _indices(np.append(links.indices, 0))
-    weights = _take(couplings, np.append(links.data, 0))
+    bounds, neighbours = _indices(links.indptr), _indices(np.pad(links.indices, (0, 1)))
+    weights = _take(couplings, np.pad(links.data, (0, 1)))
 
     def sums(tile: Array, s: Array) -> Array:
         def add(entry: Array, total: Array) -> Array:

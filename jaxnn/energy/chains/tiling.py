@@ -74,7 +74,7 @@ def by_colour(machine: Boltzmann, first: int) -> Tiling:
         groups.append(Group(start, *tiles.shape))
         start += tiles.size
         if links is not None:
-            bounds = np.append(links.indptr, links.nnz)  # the padding has no neighbours
+            bounds = np.pad(links.indptr, (0, 1), "edge")  # the padding has no neighbours
             entry = bounds[tiles][:, None] + np.arange(width)[:, None]
             entry = np.where(entry < bounds[tiles + 1][:, None], entry, links.nnz)
             neighbours, edges = (
