@@ -1,7 +1,17 @@
-"""How a model prints."""
+"""How a model prints and compares."""
 
 import dataclasses
 from typing import Any
+
+
+class ComparedByValue:
+    """Equal models share compiled code, so options that a subclass sets in __init__ must count."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((type(self), frozenset(vars(self).items())))
 
 
 def describe(model: Any) -> str:

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from jaxnn.core import PyTree
 from jaxnn.core.arrays import add_bias, cast_like
 from jaxnn.core.checks import check_count, check_last_axis, check_params
-from jaxnn.core.description import describe
+from jaxnn.core.description import ComparedByValue, describe
 from jaxnn.feedforward.regularizers import check_rate
 from jaxnn.recurrent.noise import Noise, draw_step_noise, drop_units, zone_out
 
@@ -35,7 +35,7 @@ class GatedParams(struct.PyTreeNode):
 
 
 @dataclass(frozen=True, eq=False)
-class GatedCell(abc.ABC):
+class GatedCell(ComparedByValue, abc.ABC):
     """A cell of the form `state' = gates(x·W + b, h·U, state)`.
 
     A subclass sets `gate_count` and writes `gates`. The state is `h: [..., hidden]`, which is also
@@ -74,13 +74,6 @@ class GatedCell(abc.ABC):
 
     def __repr__(self) -> str:
         return describe(self)
-
-    # Equal cells share compiled code, so options that a subclass sets in __init__ must count too.
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
-
-    def __hash__(self) -> int:
-        return hash((type(self), frozenset(vars(self).items())))
 
     @property
     def output_size(self) -> int:

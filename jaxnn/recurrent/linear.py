@@ -10,13 +10,13 @@ from jax import Array
 from jaxnn.core import PyTree
 from jaxnn.core.arrays import cast_like
 from jaxnn.core.checks import check_count
-from jaxnn.core.description import describe
+from jaxnn.core.description import ComparedByValue, describe
 from jaxnn.feedforward import Dense, DenseParams
 from jaxnn.recurrent.gated import chrono_bias
 
 
-@dataclass(frozen=True)
-class LinearCell(abc.ABC):
+@dataclass(frozen=True, eq=False)
+class LinearCell(ComparedByValue, abc.ABC):
     """A cell of the form `h' = a(x) ⊙ h + b(x)`. A subclass writes `init` and `coefficients`."""
 
     inputs: int
@@ -48,7 +48,7 @@ class LinearCell(abc.ABC):
         return h, h
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MinGRU(LinearCell):
     """The minimal GRU (Feng et al. 2024), whose gate and candidate see only the input.
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxnn import data, energy, feedforward, recurrent
+from jaxnn.core.description import ComparedByValue
 
 MOST_DEPTH = 64
 MOST_PARTS = 1000
@@ -131,5 +132,5 @@ def _fields(value: Any) -> dict[str, Any]:
     if not dataclasses.is_dataclass(value):
         return own
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    # A user's gated cell may also set options in __init__.
-    return fields | own if isinstance(value, recurrent.GatedCell) else fields
+    # A user's cell may also set options in __init__.
+    return fields | own if isinstance(value, ComparedByValue) else fields

@@ -93,12 +93,8 @@ class StreamedFeed:
     def __init__(
         self, recipe: Recipe, settings: Settings, source: Source, validation: Source | None
     ) -> None:
-        self.recipe, self.settings, self.source, self.validation = (
-            recipe,
-            settings,
-            source,
-            validation,
-        )
+        self.recipe, self.settings = recipe, settings
+        self.source, self.validation = source, validation
         self._open(0, 0)
 
     def start(self, params: PyTree) -> Progress:

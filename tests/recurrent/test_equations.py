@@ -101,3 +101,18 @@ def test_chrono_spreads_memories_evenly_up_to_its_length(kind, key):
 def test_a_cell_prints_as_the_call_that_builds_it(cell):
     assert eval(repr(cell)) == cell
     assert repr(cell).count("=") == 3
+
+
+def test_a_users_linear_cells_that_differ_in_an_option_do_not_share_compiled_code():
+    class Leaky(recurrent.LinearCell):
+        def __init__(self, keep):
+            super().__init__(1, 1)
+            self.keep = keep
+
+        def init(self, key):
+            return ()
+
+        def coefficients(self, params, x):
+            return self.keep + 0 * x, x
+
+    assert [unroll(Leaky(keep), (), np.ones((3, 1)))[0].item() for keep in (0.5, 1)] == [1.75, 3]

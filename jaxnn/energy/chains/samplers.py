@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn.core import PyTree
+from jaxnn.core.description import ComparedByValue
 from jaxnn.energy.chains.kernel import Conditions, Kernel, KernelSampler, Model
 from jaxnn.energy.chains.layer_kernel import LayerKernel
 from jaxnn.energy.chains.tile_kernel import TileKernel
@@ -20,8 +21,8 @@ Order: TypeAlias = Literal["colours", "sequential", "random"]
 _FREE_FLIP_CHANCE = 0.9
 
 
-@dataclass(frozen=True)
-class Gibbs(KernelSampler):
+@dataclass(frozen=True, eq=False)
+class Gibbs(ComparedByValue, KernelSampler):
     """The heat bath: each unit turns on with probability `σ(gap / T)`.
 
     Args:
@@ -54,7 +55,6 @@ class Gibbs(KernelSampler):
         return switch(gap - threshold, old, units)
 
 
-@dataclass(frozen=True)
 class Metropolis(Gibbs):
     """Each unit flips with probability `min(1, exp(−ΔE / T))`, and 0.9 where `ΔE = 0`.
 

@@ -206,14 +206,13 @@ class ContrastiveDivergence:
             slope = rbm.visible_fields(params, h) - v
             curvature = (h * (1 - h)) @ (params.weights**2).T - 1
             return zero_masked(known, slope**2 / 2 + curvature).sum(1).mean()
+        key, rank_key = (key, key) if known is None else jax.random.split(key)
         units = shared.probed_units(key, len(v), rbm.visible, probes)
         counts: Array | int = rbm.visible
         if known is not None:  # spread the probes over the known units instead
             seen = jnp.cumsum(known, axis=1)
             counts = seen[:, -1:]
-            ranks = (
-                units + jax.random.uniform(jax.random.fold_in(key, 1), units.shape)
-            ) / rbm.visible
+            ranks = (units + jax.random.uniform(rank_key, units.shape)) / rbm.visible
             units = jnp.minimum(jax.vmap(jnp.searchsorted)(seen, ranks * counts), rbm.visible - 1)
         return -jnp.mean(counts * unit_log_chances(rbm, params, v, fields, units))
 
