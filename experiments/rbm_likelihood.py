@@ -31,6 +31,8 @@ class Config:
     """Hold out the last 5,000 training images, and score those instead of the test set."""
     epochs: int = 100
     learning_rate: float = 3e-3
+    epsilon: float = 1e-4
+    """Adam's. Its usual 1e-8 would blow up the rounding in the gradient of always-on pixels."""
     weight_decay: float = 0.0
     hidden_bias: float = 0.0
     """At the start. A large RBM learns better from −3, with few units on at a time."""
@@ -50,9 +52,11 @@ class Redrawn:
     """`[pixels, damped]`; a change of the weights loses its projection on each."""
 
     def init(self, key: Array | None, params: energy.RBMParams, batch: Array) -> Any:
-        return self.rule.init(key, params, batch)
+        return None if key is None else self.rule.init(key, params, batch)
 
     def step(self, params: energy.RBMParams, state: Any, batch: Array, key: Any) -> tuple:
+        if key is None:
+            return -energy.log_likelihood(self.rule.rbm, params, batch).mean(), None
         pixel_key, key = jax.random.split(key)
         return self.rule.step(params, state, binarize(pixel_key, batch), key)
 
@@ -97,10 +101,16 @@ def main(config: Config) -> dict[str, float]:
     rbm, keys = energy.RBM(784, config.hidden), jax.random.split(jax.random.key(config.seed), 4)
     steps = config.epochs * -(-len(train) // 100)
     rate = optax.linear_schedule(config.learning_rate, 0, steps)
-    adam = optax.adamw(rate, weight_decay=config.weight_decay, mask=only_weights)
+    adam = optax.adamw(
+        rate, eps=config.epsilon, weight_decay=config.weight_decay, mask=only_weights
+    )
     start = rbm.init(keys[0], train).replace(hidden_bias=jnp.full(rbm.hidden, config.hidden_bias))
     rule = Redrawn(energy.default_rule(rbm), widest_directions(typical, config.damped))
-    run = jaxnn.fit(keys[1], rule, start, train, optimizer=adam, batch_size=100, steps=steps)
+    # Persistent chains can miss a false mode for many epochs, so where the likelihood is exact,
+    # it picks the epoch. These training patterns go in one batch, which takes one log Z.
+    options: dict = {"validation": typical[None]} if rbm.hidden <= MOST_ENUMERATED else {}
+    options |= {"optimizer": adam, "batch_size": 100, "steps": steps}
+    run = jaxnn.fit(keys[1], rule, start, train, **options)
 
     independent = energy.RBM(784, 1)
     no_weights = jax.tree.map(lambda p: p * (p.ndim == 1), independent.init(keys[0], train))
