@@ -138,10 +138,17 @@ class _Group:
     def runs(self) -> list[Run]:
         """Each run by itself."""
         columns, counts = jax.tree.map(lambda *parts: np.concatenate(parts), *self.logs)
-        return [
-            as_run(own, join_rows([{name: c[counts[:, run], run] for name, c in columns.items()}]))
-            for run, own in enumerate(_split(self.standing[0], np.arange(counts.shape[1])))
-        ]
+        # Each array put on the device costs more than a tiny step, so the counters stay here.
+        progress, runs = self.standing[0], []
+        status, best_epoch = jax.device_get((progress.status, progress.best_epoch))
+        kept = _split((progress.train, progress.best_params), np.arange(len(status)))
+        for run, (train, best) in enumerate(kept):
+            own = progress.replace(
+                train=train, best_params=best, status=status[run], best_epoch=best_epoch[run]
+            )
+            history = {name: column[counts[:, run], run] for name, column in columns.items()}
+            runs.append(as_run(own, join_rows([history])))
+        return runs
 
 
 def _train(groups: list[_Group], bar: Any) -> None:
