@@ -1,6 +1,9 @@
 """Perceptrons, recurrent networks and Boltzmann machines as pure JAX functions."""
 
-from jaxnn import data, energy, feedforward, interop, plot, recurrent, testing, training
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jaxnn import feedforward, training
 from jaxnn.core import Mean, Objective
 from jaxnn.feedforward import (
     MLP,
@@ -16,7 +19,6 @@ from jaxnn.feedforward import (
     rmse,
     squared_error,
 )
-from jaxnn.storage import Saved, load, save
 from jaxnn.training import (
     DivergenceError,
     Run,
@@ -29,6 +31,10 @@ from jaxnn.training import (
     sweep,
     train_step,
 )
+
+if TYPE_CHECKING:
+    from jaxnn import data, energy, interop, plot, recurrent, testing
+    from jaxnn.storage import Saved, load, save
 
 __all__ = [
     "MLP",
@@ -67,3 +73,16 @@ __all__ = [
     "train_step",
     "training",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Import the other subpackages when they are first used."""
+    if name in ("Saved", "load", "save"):
+        return getattr(importlib.import_module("jaxnn.storage"), name)
+    if name not in (*__all__, "storage"):
+        raise AttributeError(f"module 'jaxnn' has no attribute {name!r}")
+    return importlib.import_module(f"jaxnn.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

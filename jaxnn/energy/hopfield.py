@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxnn.core.checks import check_count, check_finite_params
 from jaxnn.energy.boltzmann import Boltzmann, BoltzmannParams
-from jaxnn.energy.chains.kernel import Conditions
+from jaxnn.energy.chains.kernel import Conditions, Noiseless
 from jaxnn.energy.chains.tile_kernel import TileKernel
 from jaxnn.energy.patterns import as_patterns
 from jaxnn.energy.units import Units, switch
@@ -105,11 +105,8 @@ _RULES: dict[str, Callable[[Array], Array]] = {
 
 
 @dataclass(frozen=True)
-class _Descent:
+class _Descent(Noiseless):
     """The rule at T = 0, which takes a gap that is within rounding of zero for a tie."""
-
-    def thresholds(self, key: Array, old: Array, temperature: Array) -> Array:
-        return jnp.zeros_like(old)
 
     def decide(
         self, gap: Array, threshold: Array, old: Array, rounding: Array, units: Units

@@ -11,7 +11,6 @@ from jax.typing import ArrayLike
 
 from jaxnn.core import PyTree
 from jaxnn.core.checks import as_scalar, check_count, check_values, is_concrete
-from jaxnn.core.random import bulk_key
 from jaxnn.recurrent import decoding
 from jaxnn.recurrent.decoding import Generated, Rules, Writer
 
@@ -81,9 +80,11 @@ def _generate(
 ) -> Generated:
     advance, state, scores = decoding.begin(rules, params, prompts, mask)
 
-    def step(carry: tuple, key: Array | None) -> tuple[tuple, Array]:
+    def step(carry: tuple, luck: Array | None) -> tuple[tuple, Array]:
         state, scores, total, ended = carry
-        token = scores.argmax(-1) if key is None else _draw(key, scores, temperature, top_k, top_p)
+        token = (
+            scores.argmax(-1) if luck is None else _draw(luck, scores, temperature, top_k, top_p)
+        )
         total += jnp.where(ended, 0, jnp.take_along_axis(scores, token[..., None], -1)[..., 0])
         if rules.end is not None:
             token = jnp.where(ended, rules.end, token)
@@ -91,17 +92,19 @@ def _generate(
         state, scores = decoding.unless_all_ended(rules, ended, advance, state, token, scores)
         return (state, scores, total, ended), token
 
-    keys = None if key is None else jax.random.split(bulk_key(key), rules.steps)
+    # One uniform number a token, where the Gumbel trick would take one for every kind of token.
     zeros = jnp.zeros_like(scores[..., 0])
+    shape = rules.steps, *zeros.shape, 1
+    luck = None if key is None else jax.random.uniform(key, shape, zeros.dtype)
     start = state, scores, zeros, zeros.astype(bool)
-    (_, _, total, _), tokens = lax.scan(step, start, keys, length=rules.steps)
+    (_, _, total, _), tokens = lax.scan(step, start, luck, length=rules.steps)
     return decoding.as_generated(jnp.moveaxis(tokens, 0, -1), total, rules.end)
 
 
 def _draw(
-    key: Array, scores: Array, temperature: Array, top_k: int | None, top_p: Array | None
+    luck: Array, scores: Array, temperature: Array, top_k: int | None, top_p: Array | None
 ) -> Array:
-    """One token for each row of log-probabilities."""
+    """One token for each row of log-probabilities, from a uniform number for each."""
     tokens = None
     if top_k is not None or top_p is not None:
         scores, tokens = lax.top_k(scores, min(top_k or scores.shape[-1], scores.shape[-1]))
@@ -111,7 +114,5 @@ def _draw(
     total = jnp.where(weights > 0, upto, 0).max(-1, keepdims=True)  # rounding may add to the last
     if top_p is not None:
         total = jnp.where(upto >= top_p * total, upto, total).min(-1, keepdims=True)
-    # One uniform number a row, where the Gumbel trick would take one for every token.
-    target = total * (1 - jax.random.uniform(key, total.shape, total.dtype))
-    choice = jnp.argmax((upto >= target) & (weights > 0), -1)
+    choice = jnp.argmax((upto >= total * (1 - luck)) & (weights > 0), -1)
     return choice if tokens is None else jnp.take_along_axis(tokens, choice[..., None], -1)[..., 0]

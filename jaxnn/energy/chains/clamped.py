@@ -4,21 +4,18 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxnn.energy.boltzmann import Boltzmann, BoltzmannParams
-from jaxnn.energy.chains.kernel import Conditions, Rule
+from jaxnn.energy.chains.kernel import Conditions, Noiseless, Rule
 from jaxnn.energy.chains.samplers import Gibbs
 from jaxnn.energy.chains.tile_kernel import TileKernel
 from jaxnn.energy.units import Units, mean_state, off_value, random_states
 
 
 @dataclass(frozen=True)
-class _MeanField:
+class _MeanField(Noiseless):
     """Each unit takes its mean given the others' means, which never lowers the bound on log p."""
-
-    def thresholds(self, key: Array, old: Array, temperature: Array) -> Array:
-        return jnp.zeros_like(old)
 
     def decide(
         self, gap: Array, threshold: Array, old: Array, temperature: Array, units: Units
@@ -48,6 +45,4 @@ def clamped_phase(
     conditions, first = (Conditions(), machine.visible) if known is None else (Conditions(clamp), 0)
     kernel = TileKernel(machine, params, conditions, rule, "colours", first)
     chains = kernel.enter(jnp.where(clamp, jnp.pad(v, widen), state))
-    steps = jax.random.split(key, len(temperatures)), temperatures
-    chains, _ = lax.scan(lambda s, now: (kernel.sweep(now[0], s, now[1])[0], None), chains, steps)
-    return kernel.leave(chains)
+    return kernel.leave(kernel.sweep_at_each(key, chains, temperatures))

@@ -3,8 +3,9 @@
 import abc
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxnn.core import PyTree, Sampler
 from jaxnn.energy.boltzmann import Boltzmann
@@ -34,6 +35,13 @@ class Rule(Protocol):
         """The units' new values."""
 
 
+class Noiseless:
+    """The part of a `Rule` that draws nothing."""
+
+    def thresholds(self, key: Array, old: Array, temperature: Array) -> Array:
+        return jnp.zeros_like(old)
+
+
 class Kernel(abc.ABC):
     """What the driver runs. A temperature is one number, or one for each chain."""
 
@@ -51,6 +59,11 @@ class Kernel(abc.ABC):
     @abc.abstractmethod
     def sweep(self, key: Array, chains: PyTree, temperature: Array) -> tuple[PyTree, PyTree]:
         """One transition, and any info."""
+
+    def sweep_at_each(self, key: Array, chains: PyTree, temperatures: Array) -> PyTree:
+        """One sweep at each of the temperatures, in turn."""
+        steps = jax.random.split(key, len(temperatures)), temperatures
+        return lax.scan(lambda s, now: (self.sweep(now[0], s, now[1])[0], None), chains, steps)[0]
 
     def adapt(self, chains: PyTree, info: PyTree, sweeps_done: Array) -> PyTree:
         """Tune the transition after a sweep of the warm-up."""

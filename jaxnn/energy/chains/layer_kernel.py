@@ -16,6 +16,8 @@ class LayerKernel(Kernel):
     def __init__(self, rbm: RBM, params: RBMParams, conditions: Conditions, rule: Rule) -> None:
         super().__init__(rbm, params, conditions)
         self.rule = rule
+        # Laid out for the way down once, or XLA would transpose them in every product.
+        self.downward = params.replace(weights=jax.lax.optimization_barrier(params.weights.T).T)
 
     def enter(self, state: Array) -> tuple[Array, Array]:
         return state[:, : self.model.visible], state[:, self.model.visible :]
@@ -42,7 +44,5 @@ class LayerKernel(Kernel):
 
         hidden_key, visible_key = jax.random.split(key)
         h = draw(hidden_key, rbm.hidden_layer, rbm.hidden_fields(self.params, chains[0]), 1)
-        return (
-            draw(visible_key, rbm.visible_layer, rbm.visible_fields(self.params, h), 0),
-            h,
-        ), None
+        v = draw(visible_key, rbm.visible_layer, rbm.visible_fields(self.downward, h), 0)
+        return (v, h), None

@@ -1,26 +1,27 @@
 """Sweeps of a general Boltzmann machine. Units that are coupled are never updated together."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
+from jaxnn.core.one_kernel import in_one_kernel
 from jaxnn.energy.boltzmann import Boltzmann, BoltzmannParams
-from jaxnn.energy.chains import tiling
+from jaxnn.energy.chains import neighbours
 from jaxnn.energy.chains.kernel import Conditions, Kernel, Rule
-from jaxnn.energy.colouring import adjacency
+from jaxnn.energy.chains.neighbours import Sums, as_indices, rows_of, set_rows, take
+from jaxnn.energy.chains.tiling import Group, choose_tiling
 from jaxnn.energy.units import energy_gap
 
-# XLA's CPU code for a sum that is written out beats its reduction, but compiles for each term.
-_LONGEST_WRITTEN_SUM = 64
 
-_rows = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
-_set_rows = functools.partial(lax.dynamic_update_slice_in_dim, axis=0, allow_negative_indices=False)
-_entry = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+class _Given(NamedTuple):
+    """What does not depend on the other units' updates, for each slot and chain."""
+
+    biases: Array
+    thresholds: Array
+    old: Array
 
 
 class Moved(NamedTuple):
@@ -48,10 +49,13 @@ class TileKernel(Kernel):
     ) -> None:
         super().__init__(machine, params, conditions)
         self.rule, self.order, self.first = rule, order, first
-        self.tiling = (tiling.by_colour if order == "colours" else tiling.one_by_one)(
-            machine, first
-        )
-        self.sums = [self._neighbour_sums(group) for group in self.tiling.groups]
+        self.tiling = choose_tiling(machine, order, first)
+        if machine.is_sparse:
+            sums = functools.partial(neighbours.by_lists, machine, params.couplings)
+        else:
+            self.matrix = self.enter(self.enter(machine.to_matrix(params)[0]))
+            sums = functools.partial(neighbours.by_matrix, self.matrix)
+        self.sums = list(map(sums, self.tiling.groups))
         biases, (clamp, evidence) = params.biases[None], conditions
         self.biases = self.enter(biases if evidence is None else biases + evidence)
         self.clamp = None if clamp is None else self.enter(clamp)
@@ -61,96 +65,95 @@ class TileKernel(Kernel):
     def enter(self, state: Array) -> Array:
         if self.tiling.units is None:
             return state.T
-        return state.T.at[_indices(self.tiling.units)].get(mode="fill", fill_value=0)
+        return state.T.at[as_indices(self.tiling.units)].get(mode="fill", fill_value=0)
 
     def leave(self, chains: Array) -> Array:
-        return chains.T if self.tiling.slots is None else _take(chains, self.tiling.slots).T
+        return chains.T if self.tiling.slots is None else take(chains, self.tiling.slots).T
 
     def sweep(self, key: Array, chains: Array, temperature: Array) -> tuple[Array, Moved]:
-        units, updated = self.model.units, self.updated
-        temperature = jnp.reshape(temperature, (1, -1))
+        updated, temperature = self.updated, jnp.reshape(temperature, (1, -1))
         order_key, key = jax.random.split(key) if self.order == "random" else (None, key)
+
         # Each unit has one turn, so all that does not depend on the others is settled here.
-        old, biases = chains[updated], self.biases[updated]
+        old = chains[updated]
         thresholds = self.rule.thresholds(key, old, temperature)
         if self.clamp is not None:
             stay = jnp.where(old == 1, -jnp.inf, jnp.inf)
             thresholds = jnp.where(self.clamp[updated], stay, thresholds)
+        given, change = _Given(self.biases[updated], thresholds, old), jnp.zeros_like(chains[0])
 
-        def update(group: tiling.Group, sums: Callable, carry: tuple, tile: Array) -> tuple:
-            (s, all_fields), slot = carry, group.start + tile * group.rows
-            own = functools.partial(_rows, start_index=slot - updated.start, slice_size=group.rows)
-            # Read back, or XLA would add the neighbours up once for each use.
-            all_fields = _set_rows(all_fields, sums(tile, s) + own(biases), slot - updated.start)
-            fields = own(all_fields)
-            new = self.rule.decide(
-                energy_gap(fields, units), own(thresholds), own(old), temperature, units
-            )
-            return (_set_rows(s, new, slot), all_fields), None
-
-        carry = chains, jnp.zeros_like(old)
         for group, sums in zip(self.tiling.groups, self.sums, strict=True):
-            tiles = jnp.arange(group.tiles, dtype=jnp.int32)
+            own = _part(given, group.start - updated.start, group.tiles * group.rows)
+            turns = self.tiling.turns
+            tiles = jnp.arange(group.tiles) if turns is None else as_indices(turns)
             tiles = tiles if order_key is None else jax.random.permutation(order_key, tiles)
-            carry, _ = lax.scan(functools.partial(update, group, sums), carry, tiles)
-        chains, fields = carry
-        return chains, Moved(_sum_slots((old - chains[updated]) * fields))
+            walk = self._walk_blocks if self.tiling.in_blocks else self._walk
+            chains, by_group = walk(group, sums, tiles, chains, own, temperature)
+            change += by_group
+        return chains, Moved(change)
 
     def energy(self, chains: Array) -> Array:
-        if self.first or self.order != "colours":
+        if self.first:
             return super().energy(chains)
         with jax.default_matmul_precision("highest"):
             if self.model.is_sparse:
-                by_group = [
-                    lax.map(functools.partial(sums, s=chains), jnp.arange(group.tiles))
-                    for group, sums in zip(self.tiling.groups, self.sums, strict=True)
-                ]
-                fields = jnp.concatenate([f.reshape(-1, chains.shape[1]) for f in by_group])
+                by_group = zip(self.tiling.groups, self.sums, strict=True)
+                fields = jnp.concatenate([_all_sums(*both, chains) for both in by_group])
             else:
-                fields = self._matrix @ chains
-        return -_sum_slots(chains * (fields / 2 + self.biases))
+                fields = self.matrix @ chains
+            # A product is faster than a reduction.
+            return -jnp.ones(len(chains), chains.dtype) @ (chains * (fields / 2 + self.biases))
 
-    def _neighbour_sums(self, group: tiling.Group) -> Callable[..., Array]:
-        """`(tile, s) -> Σ_j w_ij·s_j` for the tile's units, `[rows, chains]`."""
-        if not self.model.is_sparse:
-            w = self._matrix = self.enter(self.enter(self.model.to_matrix(self.params)[0]))
-            return lambda tile, s: _rows(w, group.start + tile * group.rows, group.rows) @ s
-        couplings = jnp.pad(self.params.couplings, (1, 0))
-        if group.neighbours is None or group.edges is None:
-            return _one_sparse_unit(self.model, couplings, group.start)
-        weights, neighbours = _take(couplings, group.edges), _indices(group.neighbours)
+    def _walk(
+        self, group: Group, sums: Sums, tiles: Array, s: Array, given: _Given, temperature: Array
+    ) -> tuple[Array, Array]:
+        """Update these tiles in turn; return the chains, and the change of each one's energy."""
+        units = self.model.units
 
-        def sums(tile: Array, s: Array) -> Array:
-            w, values = _entry(weights, tile), _take(s, _entry(neighbours, tile))
-            if len(w) > _LONGEST_WRITTEN_SUM:
-                return jnp.einsum("dr,drc->rc", w, values)
-            return functools.reduce(jnp.add, [w[d, :, None] * values[d] for d in range(len(w))])
+        def update(carry: tuple[Array, Array], tile: Array) -> tuple[tuple[Array, Array], None]:
+            (s, change), (biases, thresholds, old) = carry, _part(given, tile * rows, rows)
+            fields = sums(tile, s) + biases
+            new = self.rule.decide(energy_gap(fields, units), thresholds, old, temperature, units)
+            return (
+                set_rows(s, new, group.start + tile * rows),
+                change + (old - new) * fields,
+            ), None
 
-        return sums
+        rows = group.rows
+        s, change = in_one_kernel(lambda: lax.scan(update, (s, jnp.zeros_like(s[:rows])), tiles)[0])
+        return s, change.sum(0)
+
+    def _walk_blocks(
+        self, group: Group, sums: Sums, tiles: Array, s: Array, given: _Given, temperature: Array
+    ) -> tuple[Array, Array]:
+        """A block is a small machine of its own, to whose biases one product adds all the rest."""
+        rows, singly = group.rows, Group(0, group.rows, 1)
+
+        def update(s: Array, tile: Array) -> tuple[Array, Array]:
+            start = tile * rows
+            own = _part(given, start, rows)
+            if rows < len(s):
+                s = set_rows(s, jnp.zeros_like(own.old), start)
+                own = own._replace(biases=own.biases + sums(tile, s))
+            within = lax.dynamic_slice(self.matrix, (start, start), (rows, rows))
+            block, change = self._walk(
+                singly,
+                neighbours.by_matrix(within, singly),
+                jnp.arange(rows),
+                own.old,
+                own,
+                temperature,
+            )
+            return set_rows(s, block, start), change
+
+        s, changes = lax.scan(update, s, tiles)
+        return s, changes.sum(0)
 
 
-def _one_sparse_unit(machine: Boltzmann, couplings: Array, first: int) -> Callable[..., Array]:
-    links = adjacency(machine.size, machine.edges)
-    bounds, neighbours = _indices(links.indptr), _indices(np.pad(links.indices, (0, 1)))
-    weights = _take(couplings, np.pad(links.data, (0, 1)))
-
-    def sums(tile: Array, s: Array) -> Array:
-        def add(entry: Array, total: Array) -> Array:
-            return total + weights[entry] * _rows(s, neighbours[entry], 1)
-
-        return lax.fori_loop(bounds[first + tile], bounds[first + tile + 1], add, 0 * s[:1])
-
-    return sums
+def _part(given: _Given, start: Array | int, rows: int) -> _Given:
+    return _Given(*(rows_of(array, start, rows) for array in given))
 
 
-def _indices(array: np.ndarray | Array) -> Array:
-    # The barrier stops XLA from folding arithmetic on them, which would take it seconds.
-    return lax.optimization_barrier(array) if isinstance(array, np.ndarray) else array
-
-
-def _take(array: Array, indices: np.ndarray | Array) -> Array:
-    return array.at[_indices(indices)].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def _sum_slots(x: Array) -> Array:
-    return jnp.matmul(jnp.ones(len(x), x.dtype), x, precision="highest")  # faster than a reduction
+def _all_sums(group: Group, sums: Sums, s: Array) -> Array:
+    tiles = jnp.arange(group.tiles)
+    return in_one_kernel(lambda: lax.map(lambda t: sums(t, s), tiles)).reshape(-1, s.shape[1])

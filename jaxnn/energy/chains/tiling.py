@@ -1,12 +1,14 @@
-"""Laying a machine's units out in tiles that can each be updated at once.
+"""Laying a machine's units out in tiles, whose neighbours are summed in one operation.
 
-A tile holds units of one colour. The tiles of a group have one shape, so that a single loop serves
-them all, and compilation does not grow with the units or the colours.
+A tile holds units of one colour, which are updated at once, or is a block of units that take turns.
+The tiles of a group have one shape, so that a single loop serves them all, and compilation does
+not grow with the units or the colours.
 """
 
 import functools
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxnn.core.size_classes import padded_lengths
@@ -21,6 +23,8 @@ _WORTHWHILE_SAVING = 0.2
 _TILE_OVERHEAD = 4
 # These keep a tile's work in cache.
 _MOST_DENSE_ROWS, _MOST_GATHERED_ROWS = 256, 4096
+# A matrix product is efficient with a block's rows, and wasteful with those of a small colour.
+_MOST_BLOCK_ROWS, _FEWEST_COLOUR_ROWS = 64, 16
 
 
 class Group(NamedTuple):
@@ -43,18 +47,45 @@ class Tiling(NamedTuple):
     """The unit in each slot, and `size` in the padding. `None` if each is in its own place."""
     slots: np.ndarray | None = None
     """The slot of each unit."""
+    turns: np.ndarray | None = None
+    """The order of the tiles, where it is not that in which they lie."""
+    in_blocks: bool = False
+    """Whether the units of a tile may be coupled."""
 
 
-def one_by_one(machine: Boltzmann, first: int) -> Tiling:
-    """The units from `first` on, in order."""
-    return Tiling((Group(first, machine.size - first, 1),))
+def choose_tiling(machine: Boltzmann, order: str, first: int) -> Tiling:
+    """The fastest way to update the units from `first` on in that order."""
+    return _choose_tiling(machine, order, first, on_a_cpu())
+
+
+def on_a_cpu() -> bool:
+    """A CPU does best with one unit's chains in its registers, an accelerator with many units."""
+    return jax.default_backend() == "cpu"
 
 
 @functools.lru_cache(maxsize=16)
+def _choose_tiling(machine: Boltzmann, order: str, first: int, cpu: bool) -> Tiling:
+    free = np.arange(first, machine.size)
+    if order == "colours" and machine.graph is not None:
+        colours = machine.graph.colours[first:]
+        are_large = len(free) >= _FEWEST_COLOUR_ROWS * len(np.unique(colours))
+        if not cpu or (are_large and not machine.is_sparse):
+            return by_colour(machine, first)
+        free = free[np.argsort(colours, kind="stable")]
+    if machine.is_sparse or order == "random":
+        return Tiling((Group(first, len(free), 1),), turns=(free - first).astype(np.int32))
+    blocks = -(-len(free) // _MOST_BLOCK_ROWS)
+    padded = np.pad(free, (0, -len(free) % blocks), constant_values=machine.size)
+    units, slots = _places(padded, first, machine.size)
+    groups = (Group(0, blocks, len(padded) // blocks),)
+    if np.array_equal(units, np.arange(machine.size)):
+        return Tiling(groups, in_blocks=True)
+    return Tiling(groups, units, slots[:-1], in_blocks=True)
+
+
 def by_colour(machine: Boltzmann, first: int) -> Tiling:
-    """The units from `first` on, in tiles of the size that costs the least."""
-    if machine.graph is None:
-        return one_by_one(machine, first)
+    """The units from `first` on, in tiles of one colour and of the size that costs the least."""
+    assert machine.graph is not None
     size, free = machine.size, np.arange(first, machine.size)
     links = adjacency(size, machine.edges) if machine.is_sparse else None
     degrees = np.ones(size, int) if links is None else np.maximum(np.diff(links.indptr), 1)
@@ -65,10 +96,7 @@ def by_colour(machine: Boltzmann, first: int) -> Tiling:
     for number, width in enumerate(widths):
         most = _MOST_DENSE_ROWS if links is None else max(1, _MOST_GATHERED_ROWS // width)
         layouts.append(_in_tiles(free[group_of == number], machine.graph.colours, most, size))
-    units = np.concatenate([*(tiles.ravel() for tiles in layouts), np.arange(first)])
-    slots = np.zeros(size + 1, np.int32)
-    slots[units] = np.arange(len(units))
-
+    units, slots = _places(np.concatenate([tiles.ravel() for tiles in layouts]), first, size)
     groups, start = [], 0
     for tiles, width in zip(layouts, widths, strict=True):
         groups.append(Group(start, *tiles.shape))
@@ -81,7 +109,15 @@ def by_colour(machine: Boltzmann, first: int) -> Tiling:
                 np.append(a, np.int32(0))[entry] for a in (links.indices, links.data)
             )
             groups[-1] = groups[-1]._replace(neighbours=slots[neighbours], edges=edges)
-    return Tiling(tuple(groups), units.astype(np.int32), slots[:size])
+    return Tiling(tuple(groups), units, slots[:-1])
+
+
+def _places(updated: np.ndarray, first: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The unit in each slot; and the slot of each unit, then one of the padding's."""
+    units = np.concatenate([updated, np.arange(first)]).astype(np.int32)
+    slots = np.zeros(size + 1, np.int32)
+    slots[units] = np.arange(len(units))
+    return units, slots
 
 
 def _list_widths(degrees: np.ndarray) -> np.ndarray:

@@ -10,7 +10,6 @@ from jax import Array, lax
 from jaxnn.core import Mean, PyTree
 from jaxnn.core.arrays import zero_masked
 from jaxnn.core.checks import check_count, is_concrete
-from jaxnn.core.random import bulk_key
 from jaxnn.energy.chains.kernel import Conditions
 from jaxnn.energy.chains.tempering import ParallelTempering
 from jaxnn.energy.likelihood.scores import unit_log_chances
@@ -112,8 +111,9 @@ class ContrastiveDivergence:
         self, params: RBMParams, state: PyTree, batch: PyTree, key: Array | None
     ) -> tuple[Mean, PyTree]:
         rbm, fixed = self.rbm, lax.stop_gradient(params)
-        keys = jax.random.split(bulk_key(shared.validation_key(state) if key is None else key), 5)
-        fill_key, start_key, chain_key, end_key, score_key = keys
+        fill_key, chain_key, score_key = jax.random.split(
+            shared.validation_key(state) if key is None else key, 3
+        )
         v, known, present = self._clamped_phase(fill_key, fixed, batch)
         rows = len(v)
         if key is None:
@@ -121,34 +121,16 @@ class ContrastiveDivergence:
             score = self._score(score_key, fixed, v, known, fields, shared.VALIDATION_PROBES)
             return Mean(rows * score, rows), state + 1
 
-        chains = state.chains
-        if not self.persistent:
-            clamped_fields = rbm.hidden_fields(fixed, v, present)
-            h = rbm.hidden_layer.draw(start_key, clamped_fields)
-            free = self._free_phase(chain_key, fixed, h, present)
-            both = jnp.concatenate([rbm.features(v, present), rbm.features(free, present)])
-            fields = jnp.concatenate([clamped_fields, rbm.hidden_fields(fixed, free, present)])
+        if self.persistent:
+            both, fields, chains = self._from_chains(chain_key, fixed, v, state.chains)
         else:
-            if self.tempering is None:
-                free = self._free_phase(chain_key, fixed, chains, None)
-            else:
-                kernel = self.tempering.kernel(rbm, fixed, Conditions())
-                chains = shared.continue_chains(chain_key, kernel, chains, self.steps, 1.0)
-                free = kernel.leave(chains)[:, : rbm.visible]
-            both = jnp.concatenate([v, free])  # one product serves both phases
-            both, fields = rbm.features(both), rbm.hidden_fields(fixed, both)
-            if self.tempering is None:
-                chains = rbm.hidden_layer.draw(end_key, fields[rows:])
-
+            both, fields, chains = *self._from_data(chain_key, fixed, v, present), None
         scored = jax.tree.map(lambda a: a[: min(rows, _SCORED_ROWS)], (v, known, fields))
         score, h = self._score(score_key, fixed, *scored), rbm.hidden_layer.means(fields)
-        loss = shared.loss_with_gradient(score, rows, params, _phase_difference(both, h, rows))
-        watched = both[:, :: -(-both.shape[1] // _WATCHED_FEATURES)]
-        phases = (
-            watched[part].T @ h[part] / len(h[part]) for part in (slice(rows), slice(rows, None))
-        )
+        gradient = _phase_difference(both, h, rows, state.offsets)
+        loss = shared.loss_with_gradient(score, rows, params, gradient)
         offsets = shared.track_offsets(state.offsets, (both[:rows].mean(0), h[:rows].mean(0)))
-        return loss.with_metrics(**shared.phase_metrics(*phases)), LearningState(chains, offsets)
+        return loss.with_metrics(**_watched(both, h, rows)), LearningState(chains, offsets)
 
     def uncentre(self, state: LearningState, change: RBMParams) -> RBMParams:
         """A weight of `(v − μ)(h − λ)` also takes `λ` from one bias, and `μ` from the other."""
@@ -174,6 +156,33 @@ class ContrastiveDivergence:
         keys = jax.random.split(key, (self.settling + 1, 2))
         blank = rbm.visible_layer.draw(keys[0, 0], jnp.tile(params.visible_bias, (len(v), 1)))
         return lax.scan(sweep, jnp.where(known, v, blank), keys[1:])[0], known, None
+
+    def _from_data(
+        self, key: Array, params: RBMParams, v: Array, present: Array | None
+    ) -> tuple[Array, Array]:
+        """The features and the hidden fields of the clamped rows, followed by the free ones'."""
+        rbm, (start_key, key) = self.rbm, jax.random.split(key)
+        fields = rbm.hidden_fields(params, v, present)
+        free = self._free_phase(key, params, rbm.hidden_layer.draw(start_key, fields), present)
+        features = jnp.concatenate([rbm.features(v, present), rbm.features(free, present)])
+        return features, jnp.concatenate([fields, rbm.hidden_fields(params, free, present)])
+
+    def _from_chains(
+        self, key: Array, params: RBMParams, v: Array, chains: PyTree
+    ) -> tuple[Array, Array, PyTree]:
+        """The same from persistent chains, and the chains for the next step."""
+        rbm, (end_key, key) = self.rbm, jax.random.split(key)
+        if self.tempering is None:
+            free = self._free_phase(key, params, chains, None)
+        else:
+            kernel = self.tempering.kernel(rbm, params, Conditions())
+            chains = shared.continue_chains(key, kernel, chains, self.steps, 1.0)
+            free = kernel.leave(chains)[:, : rbm.visible]
+        both = jnp.concatenate([v, free])  # one product serves both phases
+        fields = rbm.hidden_fields(params, both)
+        if self.tempering is None:
+            chains = rbm.hidden_layer.draw(end_key, fields[len(v) :])
+        return rbm.features(both), fields, chains
 
     def _free_phase(self, key: Array, params: RBMParams, h: Array, present: Array | None) -> Array:
         """The visible units after `steps` sweeps from `h`."""
@@ -217,8 +226,20 @@ class ContrastiveDivergence:
         return -jnp.mean(counts * unit_log_chances(rbm, params, v, fields, units))
 
 
-def _phase_difference(v: Array, h: Array, clamped_rows: int) -> RBMParams:
+def _phase_difference(v: Array, h: Array, clamped_rows: int, offsets: PyTree) -> RBMParams:
     """Free minus clamped correlations, where `v` and `h` hold the clamped rows, then the free."""
     is_clamped = jnp.arange(len(v)) < clamped_rows
     shares = jnp.where(is_clamped, -1 / clamped_rows, 1 / (len(v) - clamped_rows)).astype(v.dtype)
-    return RBMParams(v.T @ (shares[:, None] * h), shares @ v, shares @ h)
+    if offsets is None:
+        return RBMParams(v.T @ (shares[:, None] * h), shares @ v, shares @ h)
+    # In this form, centring leaves a unit that is always on a gradient of exactly zero. Adam would
+    # scale any rounding up to whole steps.
+    own = _phase_difference(v - offsets[0][None], h, clamped_rows, None)
+    return own.replace(weights=own.weights + jnp.outer(offsets[0], own.hidden_bias))
+
+
+def _watched(v: Array, h: Array, clamped_rows: int) -> dict[str, Array]:
+    """The phases' correlations, for a few of the features."""
+    v = v[:, :: -(-v.shape[1] // _WATCHED_FEATURES)]
+    phases = slice(clamped_rows), slice(clamped_rows, None)
+    return shared.phase_metrics(*(v[rows].T @ h[rows] / len(h[rows]) for rows in phases))

@@ -139,11 +139,8 @@ class TwoPhase:
         if chains is None:
             start_key, cool_key, key = jax.random.split(key, 3)
             shape, heat = (self.chains, machine.size), self._temperatures()[: -self.sweeps]
-            chains, _ = lax.scan(
-                lambda chains, now: (kernel.sweep(now[0], chains, now[1])[0], None),
-                kernel.enter(random_states(start_key, shape, machine.units, params.biases.dtype)),
-                (jax.random.split(cool_key, len(heat)), heat),
-            )
+            start = random_states(start_key, shape, machine.units, params.biases.dtype)
+            chains = kernel.sweep_at_each(cool_key, kernel.enter(start), heat)
         chains = shared.continue_chains(key, kernel, chains, self.sweeps, self.temperature)
         return kernel.leave(chains), chains
 

@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from jaxnn.core import PyTree
 from jaxnn.core.arrays import zero_masked
+from jaxnn.core.one_kernel import in_one_kernel
 from jaxnn.recurrent.fast.gate_derivatives import Pullback, summed_gates
 from jaxnn.recurrent.fast.layouts import Rows
 from jaxnn.recurrent.gated import GatedCell, GatedParams
@@ -95,7 +96,8 @@ def backpropagate(
             d, now = step_back(carry[0], start + slot)
             return d, jax.tree.map(partial(_put, slot, layout.chunk_axis), carry[1], now)
 
-        d, deltas = lax.fori_loop(0, length, record, (d, deltas), unroll=unroll)
+        loop = partial(lax.fori_loop, 0, length, record, (d, deltas), unroll=unroll)
+        d, deltas = in_one_kernel(loop)
         in_chunk = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=length)
         x, h = in_chunk(xs), drop(*jax.tree.map(in_chunk, (tape.hidden, kept)))
         input_delta = _input_delta(layout, deltas)

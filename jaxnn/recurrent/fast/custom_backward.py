@@ -5,7 +5,7 @@ batch axis where the function does, and two different schedules need not.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -56,26 +56,30 @@ ad.primitive_transposes[_shortcut] = _transpose
 batching.primitive_batchers[_shortcut] = _batch
 
 
-def with_backward_pass(
-    reference: Callable, forward: Callable, backward: Callable, operands: PyTree, flags: PyTree
-) -> PyTree:
+class Passes(NamedTuple):
+    """Ways to compute one function of `(operands, flags)`. None may close over a tracer."""
+
+    reference: Callable
+    """`(operands, flags) -> outputs`, in plain JAX."""
+    alone: Callable
+    """As `forward`, for when no gradient is asked for."""
+    forward: Callable
+    """`(operands, flags) -> (outputs, saved)`."""
+    backward: Callable
+    """`(operands, flags, saved, d_outputs) -> d_operands`."""
+
+
+def with_backward_pass(passes: Passes, operands: PyTree, flags: PyTree) -> PyTree:
     """`reference(operands, flags)`, computed by `forward` and back-propagated by `backward`.
 
     Forward mode, second derivatives and the gradient of a `vmap` differentiate `reference`.
-    None of the three functions may close over a tracer.
-
-    Args:
-        reference: `(operands, flags) -> outputs`, in plain JAX.
-        forward: `(operands, flags) -> (outputs, saved)`.
-        backward: `(operands, flags, saved, d_outputs) -> d_operands`.
-        operands: arrays of floats.
-        flags: arrays that are not differentiated.
+    `operands` are arrays of floats, and `flags` are arrays that are not differentiated.
     """
     # The rules run later, perhaps outside the caller's `with jax.default_matmul_precision(...)`.
     as_called = jax.default_matmul_precision(jax.config.values["jax_default_matmul_precision"])
-    reference, forward, backward = map(as_called, (reference, forward, backward))
-    forward = jax.jit(forward)  # traced once for all its uses
-    outputs_like = jax.eval_shape(forward, operands, flags)[0]
+    reference, alone, forward, backward = map(as_called, passes)
+    alone = jax.jit(alone)  # traced once for all its uses
+    outputs_like = jax.eval_shape(alone, operands, flags)[0]
 
     def call(fast: Callable, slow: Callable, args: tuple, like: PyTree, **rules: Callable) -> Any:
         """Bind the primitive to functions of pytrees, whose result is structured as `like` is."""
@@ -112,7 +116,7 @@ def with_backward_pass(
         pushed = call(push, push, args, outputs_like, transpose=transpose)
         return jax.tree.leaves(outputs), jax.tree.leaves(pushed)
 
-    return call(lambda *a: forward(*a)[0], reference, (operands, flags), outputs_like, jvp=jvp)
+    return call(lambda *a: alone(*a)[0], reference, (operands, flags), outputs_like, jvp=jvp)
 
 
 def _skeleton(tree: PyTree) -> PyTree:

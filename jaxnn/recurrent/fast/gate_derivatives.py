@@ -8,9 +8,11 @@ from flax import struct
 from jax import Array
 
 from jaxnn.core import PyTree
+from jaxnn.core.operations import operations_in
 from jaxnn.recurrent.fast.layouts import Rows
 from jaxnn.recurrent.gated import GatedCell, GatedParams, Projection, hidden_of
 from jaxnn.recurrent.noise import zone_out
+from jaxnn.recurrent.plain_scan import Operands
 
 # The results of these are stored for the backward pass. Plain arithmetic is cheaper to redo.
 _WORTH_STORING = frozenset({"exp", "log", "log1p", "logistic", "rsqrt", "tanh"})
@@ -73,3 +75,15 @@ def summed_gates(cell: GatedCell, params: GatedParams, x: Array, state: PyTree) 
     results = jax.make_jaxpr(gradients)(params, x, state).jaxpr.outvars
     gates = cell.gate_count
     return [a is b for a, b in zip(results[:gates], results[gates:], strict=True)]
+
+
+def sums_over_units(cell: GatedCell, operands: Operands) -> bool:
+    """Whether the gates do, as a layer norm or a softmax does."""
+
+    def step(params: GatedParams, sums: Array, state: PyTree) -> PyTree:
+        return cell.update(*[cell.split_gates(sums, None)] * 2, state, params.extra)
+
+    params, xs, state, _ = operands
+    sums = jax.ShapeDtypeStruct((xs.shape[1], len(params.bias)), xs.dtype)
+    operations = operations_in(jax.make_jaxpr(step)(params, sums, state).jaxpr)
+    return any(op.primitive.name in ("reduce_sum", "reduce_max") for op in operations)

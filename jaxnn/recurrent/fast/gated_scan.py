@@ -1,5 +1,6 @@
 """The fast ways to run a gated cell through time."""
 
+import math
 from functools import partial
 
 import jax
@@ -8,9 +9,10 @@ from jax import Array, lax
 
 from jaxnn.core import PyTree
 from jaxnn.core.arrays import select, zero_masked
+from jaxnn.core.one_kernel import in_one_kernel
 from jaxnn.recurrent.fast.bptt import Tape, backpropagate
-from jaxnn.recurrent.fast.custom_backward import with_backward_pass
-from jaxnn.recurrent.fast.gate_derivatives import update_with_pullback
+from jaxnn.recurrent.fast.custom_backward import Passes, with_backward_pass
+from jaxnn.recurrent.fast.gate_derivatives import sums_over_units, update_with_pullback
 from jaxnn.recurrent.fast.layouts import Columns, Rows
 from jaxnn.recurrent.gated import GatedCell, Projection, hidden_of
 from jaxnn.recurrent.noise import drop_units
@@ -19,8 +21,11 @@ from jaxnn.recurrent.plain_scan import Flags, Operands, apply_reset, plain_scan
 # A chunk has rows enough for an efficient product, and more while it still fits a CPU's cache.
 _CHUNK_ROWS = 640
 _CHUNK_ENTRIES = 2**18
-# From this batch size on, the products are faster with a sequence in each column.
-_FEWEST_COLUMNS = 32
+# Products are faster with a sequence in each column if there are many, or if they fill whole
+# vectors and the weights are wide.
+_MANY_COLUMNS, _VECTOR, _WIDE = 32, 8, 512
+# With no backward pass to feed, hoisting pays as long as all projections stay in the cache.
+_MOST_HOISTED_ENTRIES = 2**21
 # An accelerator pays for every iteration of a loop; a CPU runs longer bodies more slowly.
 _ACCELERATOR_UNROLL = 4
 
@@ -33,14 +38,15 @@ def gated_scan(
         "stepwise": (_stepwise_forward, _stepwise_backward),
         "hoisted": (_hoisted_forward, _hoisted_backward),
     }[schedule]
-    return with_backward_pass(
-        partial(plain_scan, cell), partial(forward, cell), partial(backward, cell), operands, flags
-    )
+    entries = math.prod(operands.xs.shape[:2]) * cell.gate_count * cell.hidden
+    alone = _hoisted_forward if entries <= _MOST_HOISTED_ENTRIES else forward
+    passes = Passes(*(partial(run, cell) for run in (plain_scan, alone, forward, backward)))
+    return with_backward_pass(passes, operands, flags)
 
 
 def _stepwise_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, Tape]:
     """Do all of a step's work while its arrays are in cache, and store the activations."""
-    layout = _stepwise_layout(operands)
+    layout = _stepwise_layout(cell, operands)
     params = layout.orient_params(operands.params)
     start, restart = layout.arrange((operands.state, operands.restart), 0)
 
@@ -56,8 +62,8 @@ def _stepwise_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tupl
         )
         return state, (None if reset is None else hidden_of(state), Tape(h, pullback))
 
-    state, stacked = lax.scan(step, start, layout.arrange((operands.xs, flags), 1))
-    ys, tape = stacked
+    steps = layout.arrange((operands.xs, flags), 1)
+    state, (ys, tape) = in_one_kernel(lambda: lax.scan(step, start, steps))
     if ys is None:  # without resets, each step's output is what enters the next
         ys = jnp.concatenate([tape.hidden[1:], hidden_of(state)[None]])
     return (layout.restore(state, 0), zero_masked(flags.mask, layout.restore(ys, 1))), tape
@@ -69,12 +75,16 @@ def _stepwise_backward(
     time, batch, _ = operands.xs.shape
     rows = max(_CHUNK_ROWS, _CHUNK_ENTRIES // (cell.gate_count * cell.hidden))
     chunk = min(time, max(1, rows // batch))
-    layout = _stepwise_layout(operands)
+    layout = _stepwise_layout(cell, operands)
     return backpropagate(cell, layout, operands, flags, tape, d_outputs, chunk=chunk, unroll=1)
 
 
-def _stepwise_layout(operands: Operands) -> Rows:
-    return Columns() if operands.xs.shape[1] >= _FEWEST_COLUMNS else Rows()
+def _stepwise_layout(cell: GatedCell, operands: Operands) -> Rows:
+    batch, width = operands.xs.shape[1], operands.params.hidden_weights.shape[1]
+    fills_vectors = batch % _VECTOR == 0 and width >= _WIDE
+    # For a sum over the units, as in a layer norm, XLA would transpose columns back at every step.
+    pays = (batch >= _MANY_COLUMNS or fills_vectors) and not sums_over_units(cell, operands)
+    return Columns() if pays else Rows()
 
 
 def _hoisted_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, tuple]:
@@ -88,7 +98,8 @@ def _hoisted_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple
         return state, state
 
     from_inputs = cell.project_input(params, operands.xs)
-    state, states = lax.scan(step, operands.state, (from_inputs, flags), unroll=_hoisted_unroll())
+    loop = partial(lax.scan, step, operands.state, (from_inputs, flags), unroll=_hoisted_unroll())
+    state, states = in_one_kernel(loop)
     return (state, zero_masked(flags.mask, hidden_of(states))), (from_inputs, states)
 
 
