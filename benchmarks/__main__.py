@@ -1,56 +1,62 @@
-"""Run jaxnn and its peers on the same work, in float32, and print a Markdown table."""
+"""Run jaxnn and its peers on the same work, in float32; write JSON, tables and a chart."""
 
 import argparse
-import importlib.metadata
-import os
-import platform
-import statistics
-from collections import defaultdict
-from collections.abc import Iterable
+import dataclasses
+import importlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
 
-from benchmarks import annealing, energy, feedforward, generation, recurrent, sweeps
+from benchmarks import machine, report
 from benchmarks.harness import Case, race
 
-_FAMILIES = recurrent, generation, feedforward, energy, annealing, sweeps
-CASES = [case for family in _FAMILIES for case in family.CASES]
-_PACKAGES = ("jax", "flax", "torch", "scikit-learn", "thrml", "dwave-samplers")
+_FAMILIES = "recurrent ragged own_cells generation perceptron sequence_training rbm gibbs"
+CASES: list[Case] = [
+    case
+    for family in f"{_FAMILIES} annealing sweeps growth".split()
+    for case in importlib.import_module(f"benchmarks.{family}").CASES
+]
 
 
-def report(cases: Iterable[Case], turns: int) -> None:
-    """Print a row for each contender, then each group's geometric mean against each peer."""
-    ratios = defaultdict(list)
-    print("| Work | Shape | Library | Time, ms | jaxnn is faster by | Compile, s | Peak, MB |")
-    print("|---|---|---|--:|--:|--:|--:|")
-    for case in cases:
-        timings = race(case, turns)
-        for name, timing in timings.items():
-            ratio = timing.seconds / timings["jaxnn"].seconds
-            if name != "jaxnn":
-                ratios[case.group, name].append(ratio)
-            print(
-                f"| {case.group} | {case.label} | {name} | {timing.seconds * 1e3:,.2f} | "
-                f"{'' if name == 'jaxnn' else f'{ratio:.2f}x'} | {timing.compile_seconds:.1f} | "
-                f"{timing.peak_megabytes:,.0f} |",
-                flush=True,
-            )
-    print("\n| Work | Peer | Geometric mean | Worst shape |\n|---|---|--:|--:|")
-    for (group, peer), values in ratios.items():
-        print(
-            f"| {group} | {peer} | {statistics.geometric_mean(values):.2f}x | {min(values):.2f}x |"
-        )
+def measure(case: Case, turns: int) -> dict:
+    timings = race(case, turns)
+    times = ", ".join(f"{name} {timing.seconds * 1e3:,.2f}" for name, timing in timings.items())
+    print(f"{case.group}, {case.label}: {times} ms", flush=True)
+    by_name = {name: dataclasses.asdict(timing) for name, timing in timings.items()}
+    return {"shape": case.label, "flops": case.flops, "timings": by_name}
+
+
+def run(groups: Sequence[str], turns: int, folder: Path) -> None:
+    """Measure these groups. The folder keeps its others, if they are from the same machine."""
+    folder.mkdir(parents=True, exist_ok=True)
+    file, own = folder / "results.json", machine.describe()
+    results: dict = (
+        json.loads(file.read_text("utf-8")) if file.exists() else {"machine": own, "groups": {}}
+    )
+    if results["machine"] != own:
+        raise SystemExit(f"{file} is from another machine or other versions. Choose another --out.")
+    results |= {"matrix_rate": machine.matrix_rate(), "import_seconds": machine.import_seconds()}
+    for group in groups:
+        results["groups"][group] = [measure(case, turns) for case in CASES if case.group == group]
+        file.write_text(json.dumps(results, indent=1), "utf-8")
+    (folder / "index.md").write_text(report.as_markdown(results), "utf-8")
+    if any(
+        not name.startswith("jaxnn") for g in results["groups"].values() for name in g[0]["timings"]
+    ):
+        report.draw_chart(results, folder / "chart.png")
+    print(f"Saved {folder}")
 
 
 def main() -> None:
     groups = list(dict.fromkeys(case.group for case in CASES))
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups, help="groups to run")
-    parser.add_argument("--turns", type=int, default=7, help="turns that each contender takes")
+    parser.add_argument("--turns", type=int, default=3, help="turns that each contender takes")
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs/benchmark"), help="the folder to write"
+    )
     options = parser.parse_args()
-
-    installed = {d.name: d.version for d in importlib.metadata.distributions()}
-    versions = ", ".join(f"{name} {installed.get(name, 'not installed')}" for name in _PACKAGES)
-    print(f"{os.cpu_count()} {platform.machine()} cores; {versions}\n")
-    report((case for case in CASES if case.group in options.only), options.turns)
+    run(options.only, options.turns, options.out)
 
 
 if __name__ == "__main__":

@@ -1,33 +1,60 @@
-"""Simulated annealing of Gset graphs, with equal numbers of chains and sweeps."""
+"""Annealing Gset graphs and fully connected spin glasses, to the peer's mean energy or below."""
 
-from benchmarks.harness import Case, Job
+import functools
+import itertools
+from typing import Any
+
+from benchmarks.gibbs import as_dimod, spin_glass
+from benchmarks.harness import Case, Job, jax_job
 from experiments.datasets import gset
 
-CHAINS, SWEEPS = 64, 1000
+SWEEPS = 1000
+_COMPARED_CHAINS = 32
 
 
-def with_jaxnn(graph: str) -> Job:
+def _problem(name: str | int) -> tuple:
+    from jaxnn import interop
+
+    if isinstance(name, int):
+        return spin_glass(name)
+    problem = interop.read_gset(gset(name))
+    return problem.machine, problem.params
+
+
+def with_jaxnn(name: str | int, chains: int) -> Job:
+    """With as many sweeps as the peer, or more if it takes more to match its mean energy."""
     import jax
 
-    from jaxnn import energy, interop
+    from jaxnn import energy
 
-    problem, key = interop.read_gset(gset(graph)), jax.random.key(0)
-    return lambda: jax.block_until_ready(
-        energy.anneal(key, problem.machine, problem.params, CHAINS, SWEEPS)
-    )
+    machine, params = _problem(name)
+    theirs = with_dwave(name, _COMPARED_CHAINS)().record.energy.mean()
+    anneal = functools.partial(energy.anneal, jax.random.key(0), machine)
+    for sweeps in (round(SWEEPS * 1.25**step) for step in itertools.count()):
+        ours = float(anneal(params, _COMPARED_CHAINS, sweeps).energies.mean())
+        if ours <= theirs:
+            break
+    jax.clear_caches()
+    job: Any = jax_job(lambda params: anneal(params, chains, sweeps), params)
+    job.note = f"{sweeps:,} sweeps: {ours:.1f} against {theirs:.1f}"
+    return job
 
 
-def with_dwave(graph: str) -> Job:
-    import dimod
-    import numpy as np
+def with_dwave(name: str | int, chains: int) -> Any:
     from dwave.samplers import SimulatedAnnealingSampler
 
-    edges = np.loadtxt(gset(graph), int, skiprows=1).tolist()
-    model = dimod.BinaryQuadraticModel.from_ising({}, {(i, j): w for i, j, w in edges})
-    return lambda: SimulatedAnnealingSampler().sample(model, num_reads=CHAINS, num_sweeps=SWEEPS)
+    model, sample = as_dimod(*_problem(name)), SimulatedAnnealingSampler().sample
+    return functools.partial(sample, model, num_reads=chains, num_sweeps=SWEEPS, seed=0)
 
 
+_PROBLEMS: list[tuple[str | int, int]] = [("G14", 1), ("G1", 40), ("G11", 50), ("G14", 64)]
+_PROBLEMS += [(150, 100), (401, 24)]
 CASES = [
-    Case("Annealing", graph, (graph,), {"jaxnn": with_jaxnn, "dwave-samplers": with_dwave})
-    for graph in ("G1", "G11", "G14")
+    Case(
+        "Annealing",
+        f"{name}{' units' * isinstance(name, int)}, {chains} chains",
+        (name, chains),
+        {"jaxnn": with_jaxnn, "dwave-samplers": with_dwave},
+    )
+    for name, chains in _PROBLEMS
 ]

@@ -1,67 +1,128 @@
-"""One recurrent layer, forward and backward: the gradient of Σy² by the parameters."""
+"""One layer of a built-in cell: its outputs, or the gradient of Σy² by its parameters."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
+from benchmarks.harness import Case, Job, jax_job, normal, small_params
 
-from benchmarks.harness import Case, Job
+GATES = {"LSTM": 4, "GRU": 3, "Elman": 1}
+MODES = {"gradient": True, "forward": False}
 
-# time, batch, inputs, hidden
+
+class Shape(NamedTuple):
+    time: int
+    batch: int
+    inputs: int
+    hidden: int
+
+    def __str__(self) -> str:
+        return "T={} B={} I={} H={}".format(*self)
+
+    def flops(self, gates: int, gradient: bool) -> int:
+        """Both projections; and for the gradient, both again and the one that carries it back."""
+        summed = 2 * self.inputs + 3 * self.hidden if gradient else self.inputs + self.hidden
+        return 2 * self.time * self.batch * summed * gates * self.hidden
+
+
 SHAPES = [
-    (1000, 1, 8, 32),
-    (100, 16, 16, 32),
-    (100, 32, 64, 128),
-    (100, 64, 128, 256),
-    (50, 64, 512, 512),
+    Shape(700, 1, 10, 40),
+    Shape(150, 5, 24, 48),
+    Shape(80, 12, 40, 96),
+    Shape(120, 27, 50, 150),
+    Shape(64, 64, 100, 200),
+    Shape(30, 96, 300, 480),
 ]
 
 
-def with_jaxnn(kind: str, time: int, batch: int, inputs: int, hidden: int) -> Job:
-    import jax
-
+def with_jaxnn(kind: str, shape: Shape, gradient: bool) -> Job:
     from jaxnn import recurrent
 
-    cell = getattr(recurrent, kind)(inputs, hidden)
-    params, xs = cell.init(jax.random.key(0)), _inputs(batch, time, inputs)
-    return _gradient_job(lambda params, xs: recurrent.unroll(cell, params, xs)[1], params, xs)
+    return unrolled(getattr(recurrent, kind)(shape.inputs, shape.hidden), shape, gradient)
 
 
-def with_flax(kind: str, time: int, batch: int, inputs: int, hidden: int) -> Job:
+def with_flax(kind: str, shape: Shape, gradient: bool) -> Job:
+    return flax_unrolled(flax_cell(kind, shape.hidden), shape, gradient)
+
+
+def with_equinox(kind: str, shape: Shape, gradient: bool) -> Job:
+    import equinox
     import jax
-    from flax import linen
+    import jax.numpy as jnp
 
-    cell = {"LSTM": linen.OptimizedLSTMCell, "GRU": linen.GRUCell}[kind](hidden)
-    layer, xs = linen.RNN(cell, time_major=True), _inputs(time, batch, inputs)
-    return _gradient_job(layer.apply, layer.init(jax.random.key(0), xs[:1]), xs)
+    def init(key: Any) -> Any:
+        if kind == "Elman":  # it has no such cell
+            return [equinox.nn.Linear(n, shape.hidden, key=key) for n in shape[2:]]
+        return getattr(equinox.nn, f"{kind}Cell")(shape.inputs, shape.hidden, key=key)
+
+    def outputs(cell: Any, xs: Any) -> Any:
+        one = (lambda x, h: jnp.tanh(cell[0](x) + cell[1](h))) if kind == "Elman" else cell
+
+        def step(state: Any, x: Any) -> tuple:
+            state = jax.vmap(one)(x, state)
+            return state, jax.tree.leaves(state)[0]
+
+        zeros = jnp.zeros((shape.batch, shape.hidden))
+        return jax.lax.scan(step, (zeros, zeros) if kind == "LSTM" else zeros, xs)[1]
+
+    return compiled(outputs, gradient, small_params(init), normal(*shape[:3]))
 
 
-def with_torch(kind: str, time: int, batch: int, inputs: int, hidden: int) -> Job:
+def with_torch(kind: str, shape: Shape, gradient: bool) -> Job:
     import torch
 
-    layer, xs = getattr(torch.nn, kind)(inputs, hidden), torch.tensor(_inputs(time, batch, inputs))
-    return lambda: torch.autograd.grad((layer(xs)[0] ** 2).sum(), list(layer.parameters()))
+    layer, xs = torch_layer(kind, shape), torch.tensor(normal(*shape[:3]))
+    return torch_job(lambda: layer(xs)[0], gradient, list(layer.parameters()))
 
 
-def _inputs(*shape: int) -> np.ndarray:
-    return np.random.default_rng(0).standard_normal(shape, np.float32)
+def unrolled(layer: Any, shape: Shape, gradient: bool, mask: Any = None) -> Job:
+    from jaxnn.recurrent import unroll
+
+    def outputs(params: Any, xs: Any, mask: Any) -> Any:
+        return unroll(layer, params, xs, mask=mask)[1]
+
+    xs = normal(shape.batch, shape.time, shape.inputs)
+    return compiled(outputs, gradient, small_params(layer.init), xs, mask)
 
 
-def _gradient_job(outputs: Callable, params: Any, xs: np.ndarray) -> Job:
+def flax_cell(kind: str, hidden: int) -> Any:
+    from flax import linen
+
+    cells = {"LSTM": linen.OptimizedLSTMCell, "GRU": linen.GRUCell, "Elman": linen.SimpleCell}
+    return cells[kind](hidden)
+
+
+def flax_unrolled(cell: Any, shape: Shape, gradient: bool) -> Job:
+    from flax import linen
+
+    layer, xs = linen.RNN(cell, time_major=True), normal(*shape[:3])
+    return compiled(layer.apply, gradient, small_params(layer.init, xs[:1]), xs)
+
+
+def torch_layer(kind: str, shape: Shape, **options: Any) -> Any:
+    import torch
+
+    return getattr(torch.nn, kind.replace("Elman", "RNN"))(shape.inputs, shape.hidden, **options)
+
+
+def compiled(outputs: Callable, gradient: bool, *arguments: Any) -> Job:
     import jax
 
-    gradient = jax.jit(jax.grad(lambda params, xs: (outputs(params, xs) ** 2).sum()))
-    arguments = jax.block_until_ready((params, jax.numpy.asarray(xs)))
-    return lambda: jax.block_until_ready(gradient(*arguments))
+    function = jax.grad(lambda *given: (outputs(*given) ** 2).sum()) if gradient else outputs
+    return jax_job(jax.jit(function), *arguments)
 
 
+def torch_job(outputs: Callable, gradient: bool, params: list) -> Job:
+    import torch
+
+    if gradient:
+        return lambda: torch.autograd.grad((outputs() ** 2).sum(), params)
+    return torch.inference_mode()(outputs)
+
+
+_ALL = {"jaxnn": with_jaxnn, "Flax": with_flax, "Equinox": with_equinox, "PyTorch": with_torch}
 CASES = [
-    Case(
-        kind,
-        "T={} B={} I={} H={}".format(*shape),
-        (kind, *shape),
-        {"jaxnn": with_jaxnn, "Flax": with_flax, "PyTorch": with_torch},
-    )
-    for kind in ("LSTM", "GRU")
+    Case(f"{kind} {mode}", str(shape), (kind, shape, gradient), _ALL, shape.flops(gates, gradient))
+    for mode, gradient in MODES.items()
+    for kind, gates in GATES.items()
     for shape in SHAPES
 ]

@@ -47,7 +47,7 @@ CASES = [
         "Sweep",
         f"{'-'.join(map(str, sizes))}, batch {batch_size}, {epochs} epochs of {rows} rows",
         (sizes, batch_size, rows, epochs),
-        {"jaxnn": at_once, "fit in turn": in_turn},
+        {"jaxnn": at_once, "jaxnn in turn": in_turn},
     )
     for sizes, batch_size, rows, epochs in [
         ((2, 8, 1), 4, 4, 2000),

@@ -1,0 +1,42 @@
+"""What the figures were measured on."""
+
+import importlib.metadata
+import os
+import platform
+import statistics
+import subprocess
+import sys
+
+from benchmarks.harness import Case, Job, jax_job, normal, race
+
+_PACKAGES = "jax", "flax", "equinox", "torch", "scikit-learn", "thrml", "hamon", "dwave-samplers"
+_SIDE = 1536
+_IMPORT = "import time, jax, optax; t = time.time(); import jaxnn; print(time.time() - t)"
+
+
+def describe() -> dict[str, str]:
+    """The hardware, and the versions of all contenders."""
+    import cpuinfo
+
+    installed = {d.name: d.version for d in importlib.metadata.distributions()}
+    processor = f"{os.cpu_count()} cores of {cpuinfo.get_cpu_info()['brand_raw']}"
+    versions = {name: installed.get(name, "not installed") for name in _PACKAGES}
+    return {"hardware": processor, "Python": platform.python_version()} | versions
+
+
+def matrix_rate() -> float:
+    """The floating-point operations a second of a large product in XLA."""
+    timing = race(Case("Product", "", (), {"jaxnn": _product}), turns=7)["jaxnn"]
+    return 2 * _SIDE**3 / timing.seconds
+
+
+def import_seconds() -> float:
+    """What importing jaxnn adds to JAX and Optax."""
+    command = [sys.executable, "-c", _IMPORT]
+    return statistics.median(float(subprocess.check_output(command)) for _ in range(5))
+
+
+def _product() -> Job:
+    import jax
+
+    return jax_job(jax.jit(jax.numpy.matmul), normal(_SIDE, _SIDE), normal(_SIDE, _SIDE))
