@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.gibbs import as_dimod, spin_glass
 from benchmarks.harness import Case, Job, jax_job
-from experiments.datasets import gset
+from experiments.datasets import locate
 
 SWEEPS = 1000
 _COMPARED_CHAINS = 32
@@ -17,7 +17,7 @@ def _problem(name: str | int) -> tuple:
 
     if isinstance(name, int):
         return spin_glass(name)
-    problem = interop.read_gset(gset(name))
+    problem = interop.read_gset(locate(f"gset/{name}.txt"))
     return problem.machine, problem.params
 
 

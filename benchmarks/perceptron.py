@@ -29,7 +29,9 @@ def with_jaxnn(hidden: tuple[int, ...], batch_size: int, rows: int) -> Job:
     import jaxnn
 
     (key, loss, params), data = _ours(hidden), _digits(rows)
-    return lambda: jaxnn.fit(key, loss, params, data, batch_size=batch_size, epochs=1, progress=False)
+    return lambda: jaxnn.fit(
+        key, loss, params, data, batch_size=batch_size, epochs=1, progress=False
+    )
 
 
 def with_a_bare_scan(hidden: tuple[int, ...], batch_size: int, rows: int) -> Job:

@@ -2,36 +2,13 @@
 
 import gzip
 import os
+import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-_MNIST_URL = "https://storage.googleapis.com/cvdf-datasets/mnist/"
-_MNIST_SHA256 = {
-    "t10k-images-idx3-ubyte.gz": (
-        "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6"
-    ),
-    "t10k-labels-idx1-ubyte.gz": (
-        "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6"
-    ),
-    "train-images-idx3-ubyte.gz": (
-        "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609"
-    ),
-    "train-labels-idx1-ubyte.gz": (
-        "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c"
-    ),
-}
-_GSET_URL = "https://raw.githubusercontent.com/KULeuven-MICAS/openising/main/ising/benchmarks/G/"
-_GSET_SHA256 = {
-    "G1": "93c892bb40ec560c49a3a019367dfd1d593541ddc979b1a4f966a42a3bbacecb",
-    "G11": "0a43666a1b64f5b0f48f9b0b8d2e450d97ce69173ec0119a7a9ef2a983dadb86",
-    "G14": "86eb912316eaf53d0891df905d12a42d5ee1b786df100e391a62190cac5727ab",
-}
-_VOTES_URL = (
-    "https://archive.ics.uci.edu/ml/machine-learning-databases/voting-records/house-votes-84.data"
-)
-_VOTES_SHA256 = "c87c14110a5ba91d4a1e313ec7392824458152bf071fa5f5452340488337936e"
+SOURCES = tomllib.loads(Path(__file__).with_name("sources.toml").read_text("utf-8"))
 
 
 class Labelled(NamedTuple):
@@ -45,37 +22,45 @@ def mnist(part: str) -> Labelled:
     """The "train" or "t10k" digits (LeCun, Cortes and Burges), as 784 pixels from 0 to 1."""
 
     def read(name: str, header: int) -> np.ndarray:
-        file = f"{part}-{name}-ubyte.gz"
-        path = _locate("mnist", file, _MNIST_URL + file, _MNIST_SHA256[file])
+        path = locate(f"mnist/{part}-{name}-ubyte.gz")
         return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header)
 
     pixels = read("images-idx3", header=16).reshape(-1, 784)
     return Labelled(pixels / np.float32(255), read("labels-idx1", header=8).astype(np.int32))
 
 
-def gset(name: str) -> Path:
-    """The file of a max-cut graph from the Gset collection: "G1", "G11" or "G14"."""
-    return _locate("gset", f"{name}.txt", f"{_GSET_URL}{name}.txt", _GSET_SHA256[name])
+def read_text(path: Path) -> str:
+    """A UTF-8 file, which a name that ends in .gz says is compressed."""
+    try:
+        with (gzip.open if path.suffix == ".gz" else open)(
+            path, "rt", encoding="utf-8-sig"
+        ) as file:
+            return file.read()
+    except (OSError, EOFError, UnicodeDecodeError) as error:
+        raise SystemExit(f"Could not read {path} as UTF-8 text: {error}") from error
 
 
-def house_votes() -> Path:
-    """The file of the 1984 House votes (Congressional Quarterly; Schlimmer)."""
-    return _locate("house_votes", "house-votes-84.data", _VOTES_URL, _VOTES_SHA256)
-
-
-def _locate(folder: str, file: str, url: str, sha256: str) -> Path:
+def locate(name: str) -> Path:
+    """The file `folder/file` of a data set. Under `JAXNN_DATA`, it may be gzipped."""
+    url, sha256 = SOURCES[name]["url"], SOURCES[name].get("sha256")
+    origin = f"{'inside ' * url.endswith('.zip')}{url}"
     if root := os.environ.get("JAXNN_DATA"):
-        path = Path(root, folder, file)
-        if not path.is_file():
-            raise SystemExit(f"JAXNN_DATA is set, but {path} is missing. Get it from {url}")
-        return path
+        for path in (Path(root, name), Path(root, f"{name}.gz")):
+            if path.is_file():
+                return path
+        raise SystemExit(
+            f"JAXNN_DATA is set, but {Path(root, name)} is missing. Get it from {origin}"
+        )
 
     import pooch
 
+    unzip = pooch.Unzip([name]) if url.endswith(".zip") else None
+    cache = pooch.os_cache("jaxnn") / Path(name).parent
     try:
-        return Path(pooch.retrieve(url, f"sha256:{sha256}", file, pooch.os_cache("jaxnn") / folder))
-    except OSError as error:
+        found = pooch.retrieve(url, sha256, url.rsplit("/")[-1], cache, unzip)
+    except (OSError, ValueError) as error:  # the second means that the file has changed
         raise SystemExit(
-            f"Could not download {url}. Put that file at DIR/{folder}/{file}, set JAXNN_DATA=DIR "
-            "and run again."
+            f"Could not download {Path(name).name} from {origin} ({type(error).__name__}). "
+            f"Put that file at DIR/{name}, set JAXNN_DATA=DIR and run again."
         ) from error
+    return Path(found[0] if unzip else found)

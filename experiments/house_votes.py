@@ -25,7 +25,7 @@ class Config:
 
 
 def main(config: Config) -> dict[str, float]:
-    table = np.loadtxt(datasets.house_votes(), str, delimiter=",")
+    table = np.loadtxt(datasets.locate("house_votes/house-votes-84.data"), str, delimiter=",")
     party, votes, recorded = table[:, 0], table[:, 1:] == "y", table[:, 1:] != "?"
     held_out = recorded & (
         np.random.default_rng(config.seed).random(votes.shape) < config.hidden_share

@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 import tyro
 
-from experiments.datasets import gset
+from experiments.datasets import locate
 from experiments.runs import new_figure, save_run
 from jaxnn import energy, interop, plot
 
@@ -28,7 +28,11 @@ class Config:
 
 
 def main(config: Config) -> dict[str, float]:
-    files = {"graph": config.graph} if config.graph else {name: gset(name) for name in BEST_KNOWN}
+    files = (
+        {"graph": config.graph}
+        if config.graph
+        else {name: locate(f"gset/{name}.txt") for name in BEST_KNOWN}
+    )
     (figure, axes), metrics, sides = new_figure(len(files)), {}, {}
     for ax, (name, file) in zip(axes, files.items(), strict=True):
         began = time.perf_counter()

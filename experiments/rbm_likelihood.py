@@ -1,7 +1,6 @@
-"""RBMs on MNIST, scored by their likelihood: exactly when small, and estimated when large."""
+"""RBMs on MNIST: their likelihood, filters, samples and completions."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,15 +12,16 @@ from jax import Array
 
 import jaxnn
 from experiments.datasets import mnist
-from experiments.runs import new_figure, save_run
+from experiments.recipe import QUICK_STEPS
+from experiments.runs import Options, begin_run, end_run, new_figure
 from jaxnn import energy, plot
 from jaxnn.core.random import bulk_key
 
 MOST_ENUMERATED = 20
 
 
-@dataclass(frozen=True)
-class Config:
+@dataclass(frozen=True, kw_only=True)
+class Config(Options):
     """A pixel is on with the probability of its intensity: once for scoring, anew in training."""
 
     hidden: int = 16
@@ -31,16 +31,14 @@ class Config:
     """Hold out the last 5,000 training images, and score those instead of the test set."""
     epochs: int = 100
     learning_rate: float = 3e-3
-    epsilon: float = 1e-4
-    """Adam's. Its usual 1e-8 would blow up the rounding in the gradient of always-on pixels."""
+    epsilon: float = 1e-8
+    """Adam's."""
     weight_decay: float = 0.0
     hidden_bias: float = 0.0
     """At the start. A large RBM learns better from −3, with few units on at a time."""
     damped: int = 0
     """How many of the pixels' principal directions to slow down, which allows a higher rate."""
     importance_steps: int = 10_000
-    seed: int = 0
-    runs: Path = Path("runs")
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,14 +90,9 @@ def log_partitions(
     }
 
 
-def main(config: Config) -> dict[str, float]:
-    pixels = np.abs(config.inverted - mnist("train").inputs)
-    train, held_out = pixels[:-5000], pixels[-5000:]
-    if not config.validate:
-        train, held_out = pixels, np.abs(config.inverted - mnist("t10k").inputs)
-    test, typical = binarize(jax.random.key(1), held_out), binarize(jax.random.key(2), train[:5000])
+def learn(config: Config, train: np.ndarray, typical: Array) -> jaxnn.Saved:
     rbm, keys = energy.RBM(784, config.hidden), jax.random.split(jax.random.key(config.seed), 4)
-    steps = config.epochs * -(-len(train) // 100)
+    steps = QUICK_STEPS if config.quick else config.epochs * -(-len(train) // 100)
     rate = optax.linear_schedule(config.learning_rate, 0, steps)
     adam = optax.adamw(
         rate, eps=config.epsilon, weight_decay=config.weight_decay, mask=only_weights
@@ -112,32 +105,48 @@ def main(config: Config) -> dict[str, float]:
     options |= {"optimizer": adam, "batch_size": 100, "steps": steps}
     run = jaxnn.fit(keys[1], rule, start, train, **options)
 
-    independent = energy.RBM(784, 1)
-    no_weights = jax.tree.map(lambda p: p * (p.ndim == 1), independent.init(keys[0], train))
-    metrics = {
-        "independent pixels": float(energy.log_likelihood(independent, no_weights, test).mean())
-    }
-    for name, log_z in log_partitions(
-        keys[2], rbm, run.params, typical, config.importance_steps
-    ).items():
-        scores = energy.log_likelihood(rbm, run.params, test, log_z=log_z.value)
+    return jaxnn.Saved(rbm, run.params, {})
+
+
+def likelihoods(key: Array, saved: jaxnn.Saved, test: Array, typical: Array, steps: int) -> dict:
+    (rbm, params, _), metrics = saved, {}
+    for name, log_z in log_partitions(key, rbm, params, typical, steps).items():
+        scores = energy.log_likelihood(rbm, params, test, log_z=log_z.value)
         metrics[f"held-out log-likelihood, {name}"] = float(scores.mean())
         if name != "exact":
             metrics[f"its error, {name}"] = float(log_z.error)
             metrics[f"effective runs, {name}"] = float(log_z.effective_size)
+    return metrics
 
-    figure, (phases, filters, samples) = new_figure(3)
-    plot.learning_curves(
-        run.history, ["clamped_correlation", "free_correlation", "correlation_gap"], phases
+
+def main(config: Config) -> dict[str, float]:
+    pixels = np.abs(config.inverted - mnist("train").inputs)
+    train, held_out = pixels[:-5000], pixels[-5000:]
+    if not config.validate:
+        train, held_out = pixels, np.abs(config.inverted - mnist("t10k").inputs)
+    test, typical = binarize(jax.random.key(1), held_out), binarize(jax.random.key(2), train[:5000])
+    folder, saved = begin_run("rbm_likelihood", config, lambda: learn(config, train, typical))
+    rbm, params, _ = saved
+    *_, score_key, key = jax.random.split(jax.random.key(config.seed), 4)
+
+    metrics = likelihoods(
+        score_key, saved, test, typical, 50 if config.quick else config.importance_steps
     )
-    plot.images(energy.explain(rbm, run.params).weights[:16].reshape(-1, 28, 28), filters)
-    h = energy.sample(keys[3], rbm, run.params, chains=16, sweeps=2000)[:, 784:]
-    plot.images(rbm.visible_probabilities(run.params, h).reshape(-1, 28, 28), samples)
+    chances = (train.sum(0, float) + 0.5) / (len(train) + 1)
+    metrics["independent pixels"] = float(
+        np.log(np.where(test, chances, 1 - chances)).sum(1).mean()
+    )
+
+    figure, (filters, samples, completions) = new_figure(3)
+    plot.images(energy.explain(rbm, params).weights[:16].reshape(-1, 28, 28), filters)
+    h = energy.sample(key, rbm, params, chains=16, sweeps=2000)[:, 784:]
+    plot.images(rbm.visible_probabilities(params, h).reshape(-1, 28, 28), samples)
+    completed = energy.infer(key, rbm, params, test[:16], known=np.arange(784) < 784 // 2)
+    plot.images(completed.visible.value.reshape(-1, 28, 28), completions)
     filters.set(title="Filters")
     samples.set(title="Samples")
-    jaxnn.save(
-        save_run("rbm_likelihood", config, metrics, figure) / "model.safetensors", rbm, run.params
-    )
+    completions.set(title="Lower halves, from the upper ones")
+    end_run(folder, metrics, figure)
     return metrics
 
 

@@ -1,7 +1,6 @@
 """A tour of the three model families on real data, with nothing to download."""
 
 import unicodedata
-from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -17,7 +16,8 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 import jaxnn
-from experiments.datasets import Labelled
+from experiments.datasets import Labelled, read_text
+from experiments.ngrams import NGrams
 from jaxnn import energy, recurrent
 from jaxnn.data import Streams, Vocabulary, streams
 
@@ -76,10 +76,7 @@ def read_prose(path: Path | None) -> str:
         # Topics repeat each other's paragraphs, which would leak into the held-out part.
         text = " ".join(dict.fromkeys("\n\n".join(topics.values()).split("\n\n")))
     else:
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeDecodeError) as error:
-            raise SystemExit(f"Could not read {path} as UTF-8 text: {error}") from error
+        text = read_text(path)
     text = unicodedata.normalize("NFC", " ".join(text.split()))
     if len(text) < FEWEST_CHARACTERS:
         raise SystemExit(f"{path} has {len(text)} characters; {FEWEST_CHARACTERS} are needed.")
@@ -102,9 +99,10 @@ def model_prose(key: Array, text: str, steps: int) -> jaxnn.Run:
     objective = jaxnn.TruncatedBPTT(loss, model.initial_state, window=64)
     fit_key, sample_key = jax.random.split(key)
     run = train(fit_key, objective, model.init, data, steps, rate=1.5e-2)
+    trigram = NGrams(parts.train.tolist(), len(alphabet), 3).nats(parts.test.tolist(), 3)
     print(
         f"LSTM, nats a character: {float(jaxnn.evaluate(objective, run.params, data.test)):.3f} "
-        f"(trigram: {trigram_nats(parts.train.tolist(), parts.test.tolist(), len(alphabet)):.3f})"
+        f"(trigram: {trigram:.3f})"
     )
     # Cooler than the model, to read better.
     written = recurrent.generate(
@@ -112,21 +110,6 @@ def model_prose(key: Array, text: str, steps: int) -> jaxnn.Run:
     )
     print(f"  It writes: {text[0] + alphabet.decode(written.tokens)!r}")
     return run
-
-
-def trigram_nats(seen: list[int], held_out: list[int], alphabet: int) -> float:
-    """The loss of trigram counts, each order smoothed toward the one below (Dirichlet priors)."""
-    counts: Counter = Counter({(): len(seen)})
-    for n in (1, 2, 3):
-        counts.update(zip(*(seen[i:] for i in range(n)), strict=False))
-
-    def chance(gram: tuple) -> float:
-        if not gram:
-            return 1 / alphabet
-        return (counts[gram] + 5 * chance(gram[1:])) / (counts[gram[:-1]] + 5)
-
-    grams = zip(held_out, held_out[1:], held_out[2:], strict=False)
-    return -np.log([chance(gram) for gram in grams]).mean()
 
 
 def complete_digits(key: Array, data: Splits, steps: int) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxnn import feedforward, training
 from jaxnn.core import Mean, Objective
+from jaxnn.core.parameters import summary
 from jaxnn.feedforward import (
     MLP,
     Dense,
@@ -68,6 +69,7 @@ __all__ = [
     "rmse",
     "save",
     "squared_error",
+    "summary",
     "sweep",
     "testing",
     "train_step",

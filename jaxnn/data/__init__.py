@@ -2,7 +2,7 @@
 
 from jaxnn.data.buckets import Buckets
 from jaxnn.data.padding import Packed, Padded, Streams, pack, pad, streams
-from jaxnn.data.vocabulary import Vocabulary
+from jaxnn.data.vocabulary import Vocabulary, tokenize
 from jaxnn.data.windows import ForecastData, Scaling, Windows, forecast_windows
 
 __all__ = [
@@ -18,4 +18,5 @@ __all__ = [
     "pack",
     "pad",
     "streams",
+    "tokenize",
 ]

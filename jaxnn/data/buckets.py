@@ -1,6 +1,7 @@
 """Batches of sequences of like length, in a few shapes."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -24,7 +25,7 @@ class Buckets:
     [((2, 1), [0, 0]), ((2, 4), [1, 1])]
     """
 
-    def __init__(self, *columns: Sequence[ArrayLike], batch_size: int, count: int = 4) -> None:
+    def __init__(self, *columns: Sequence[Any], batch_size: int, count: int = 4) -> None:
         check_count("batch_size", batch_size)
         check_count("count", count)
         sizes = [len(column) for column in columns]
@@ -33,7 +34,7 @@ class Buckets:
         ragged = [column for column in columns if np.ndim(column[0])]
         if not ragged:
             raise ValueError("At least one column must hold sequences.")
-        lengths = np.max([[len(row) for row in column] for column in ragged], axis=0)  # type: ignore[arg-type]
+        lengths = np.max([[len(row) for row in column] for column in ragged], axis=0)
         bucket_of = np.searchsorted(padded_lengths(lengths, count), lengths)
         self._batch_size = batch_size
         self._buckets = [

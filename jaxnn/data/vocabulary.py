@@ -70,7 +70,7 @@ class Vocabulary:
             check_count("max_size", max_size, minimum=3)
         counts: Counter[str] = Counter()
         for text in [texts] if isinstance(texts, str) else texts:
-            counts.update(_tokenize(text, unit))
+            counts.update(tokenize(text, unit))
         kept = sorted((-count, token) for token, count in counts.items() if count >= min_count)
         kept = kept[: max_size and max_size - len(_SPECIAL_SYMBOLS)]
         if not kept:
@@ -80,7 +80,7 @@ class Vocabulary:
 
     def encode(self, text: Text, *, end: bool = False) -> np.ndarray:
         """The tokens' numbers `[time]`, perhaps followed by the end token."""
-        numbers = map(self._numbers.get, _tokenize(text, self.unit), itertools.repeat(self.unknown))
+        numbers = map(self._numbers.get, tokenize(text, self.unit), itertools.repeat(self.unknown))
         return np.fromiter(itertools.chain(numbers, [self.end] * end), np.int32)
 
     def decode(self, tokens: ArrayLike) -> str:
@@ -124,7 +124,8 @@ def _check_unit(unit: str) -> None:
         raise ValueError(f'unit must be "character" or "word", got {unit!r}.')
 
 
-def _tokenize(text: Text, unit: Unit) -> Sequence[str]:
+def tokenize(text: Text, unit: Unit) -> Sequence[str]:
+    """The characters or the words of a text, as a `Vocabulary` sees them."""
     if isinstance(text, str):
         text = unicodedata.normalize("NFC", text)
         return text if unit == "character" else _word_pattern().findall(text)

@@ -7,7 +7,6 @@ from dataclasses import KW_ONLY, dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
@@ -23,6 +22,7 @@ from jaxnn.core.checks import (
     is_concrete,
 )
 from jaxnn.core.description import describe
+from jaxnn.core.parameters import Parameters
 from jaxnn.energy.graph import Graph
 from jaxnn.energy.layers import TwoState
 from jaxnn.energy.patterns import as_patterns
@@ -35,7 +35,7 @@ MOST_DENSE_UNITS = 16_384
 _DENSE_SHARE = 1 / 12
 
 
-class BoltzmannParams(struct.PyTreeNode):
+class BoltzmannParams(Parameters):
     """One coupling an edge and one bias a unit, so that no update can break the symmetry."""
 
     couplings: Float[Array, " edges"]

@@ -7,7 +7,6 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
@@ -22,11 +21,12 @@ from jaxnn.core.checks import (
     is_concrete,
 )
 from jaxnn.core.description import describe
+from jaxnn.core.parameters import Parameters
 from jaxnn.energy.layers import Categorical, Gaussian, TwoState, VisibleLayer, for_features
 from jaxnn.energy.patterns import as_patterns
 
 
-class RBMParams(struct.PyTreeNode):
+class RBMParams(Parameters):
     """The couplings between the two layers, and each layer's biases.
 
     A categorical unit has a row of weights and a bias for each of its levels, one after another.

@@ -5,16 +5,16 @@ from dataclasses import KW_ONLY, dataclass
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxnn.core.arrays import add_bias
 from jaxnn.core.checks import as_indices, check_count, check_last_axis, check_params
+from jaxnn.core.parameters import Parameters
 
 
-class DenseParams(struct.PyTreeNode):
+class DenseParams(Parameters):
     """One column of weights, and one bias, for each output."""
 
     weights: Float[Array, "inputs outputs"]
@@ -50,7 +50,7 @@ class Dense:
         return add_bias(jnp.asarray(x, params.weights.dtype) @ params.weights, params.bias)
 
 
-class EmbeddingParams(struct.PyTreeNode):
+class EmbeddingParams(Parameters):
     """One row for each token."""
 
     table: Float[Array, "tokens features"]

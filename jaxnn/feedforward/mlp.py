@@ -7,12 +7,12 @@ from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxnn.core.checks import check_activation, check_count, check_params
 from jaxnn.core.description import describe
+from jaxnn.core.parameters import Parameters
 from jaxnn.feedforward.activations import identity, relu
 from jaxnn.feedforward.layers import Dense, DenseParams
 from jaxnn.feedforward.regularizers import check_rate, dropout
@@ -20,7 +20,7 @@ from jaxnn.feedforward.regularizers import check_rate, dropout
 Activation = Callable[[Array], Array]
 
 
-class MLPParams(struct.PyTreeNode):
+class MLPParams(Parameters):
     """The layers' parameters, from the input to the output."""
 
     layers: tuple[DenseParams, ...]

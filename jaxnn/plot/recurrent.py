@@ -32,6 +32,46 @@ def gate_values(
     ax.figure.colorbar(image, ax=ax)
     ax.set(xlabel="time", ylabel="unit")
     if symbols is not None:
-        labels = [as_text(symbol).replace("\n", "↵") for symbol in symbols]
-        ax.set_xticks(range(len(labels)), labels)
+        ax.set_xticks(*_ticks(symbols))
     return ax
+
+
+def attention(
+    weights: ArrayLike, source: Sequence[str], target: Sequence[str], ax: Axes | None = None
+) -> Axes:
+    """`[target, source]`, as `EncoderDecoder.apply` gives it: where each token written looked."""
+    weights = np.asarray(weights, float)
+    if weights.shape != (len(target), len(source)):
+        raise ValueError(
+            f"weights must be [target, source], {[len(target), len(source)]}, got "
+            f"{list(weights.shape)}. The target's last row is that of the end token."
+        )
+    ax = axes_or_new(ax)
+    ax.figure.colorbar(ax.imshow(weights, "gray_r", vmin=0, vmax=1), ax=ax, label="attention")
+    are_words = max(map(len, source)) > 2
+    ax.set_xticks(*_ticks(source), rotation=90 if are_words else 0)
+    ax.set_yticks(*_ticks(target))
+    return ax
+
+
+def forecasts(
+    series: ArrayLike, predictions: Mapping[str, ArrayLike], ax: Axes | None = None
+) -> Axes:
+    """A series `[time]`, and forecasts of its last steps."""
+    series = np.asarray(series, float)
+    shapes = [np.shape(values) for values in predictions.values()]
+    if series.ndim != 1 or any(len(shape) != 1 or shape[0] > len(series) for shape in shapes):
+        raise ValueError(
+            f"Give a series [time] and forecasts of its end, got {series.shape}, {shapes}."
+        )
+    ax = axes_or_new(ax)
+    lines = ax.plot(series, color="black", linewidth=1)
+    for values, (steps,) in zip(predictions.values(), shapes, strict=True):
+        lines += ax.plot(range(len(series) - steps, len(series)), values, linewidth=1)
+    ax.set(xlabel="step")
+    add_legend(ax, lines, ["actual", *predictions])
+    return ax
+
+
+def _ticks(symbols: Sequence[str]) -> tuple[range, list[str]]:
+    return range(len(symbols)), [as_text(symbol).replace("\n", "↵") for symbol in symbols]

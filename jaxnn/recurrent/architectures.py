@@ -5,12 +5,12 @@ from numbers import Integral
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxnn.core import Cell, Feedforward, PyTree
 from jaxnn.core.checks import check_count
+from jaxnn.core.parameters import Parameters
 from jaxnn.recurrent.composites import is_causal
 from jaxnn.recurrent.driver import unroll
 from jaxnn.recurrent.per_step import PerStep, check_cell_protocol
@@ -48,7 +48,7 @@ class OneToMany:
         return unroll(self.layer, params, xs, mask=mask, key=key)[1]
 
 
-class ManyToOneParams(struct.PyTreeNode):
+class ManyToOneParams(Parameters):
     """The parameters of the two parts."""
 
     layer: PyTree

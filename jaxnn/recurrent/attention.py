@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jaxtyping import Bool, Float
 
+from jaxnn.core.parameters import Parameters
 from jaxnn.feedforward import Dense, DenseParams
 
 
-class AttentionParams(struct.PyTreeNode):
+class AttentionParams(Parameters):
     """The map that scores the memory, and the one that mixes in what was read."""
 
     score: Float[Array, "memory features"]

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
@@ -18,6 +17,7 @@ from jaxnn.core import Cell, Mean, PyTree
 from jaxnn.core.arrays import zero_masked
 from jaxnn.core.checks import as_indices, check_params
 from jaxnn.core.description import describe
+from jaxnn.core.parameters import Parameters
 from jaxnn.feedforward import Dense, DenseParams, cross_entropy
 from jaxnn.feedforward.regularizers import check_rate, dropout
 from jaxnn.recurrent.attention import Attention, AttentionParams
@@ -27,7 +27,7 @@ from jaxnn.recurrent.per_step import check_cell_protocol
 from jaxnn.recurrent.shapes import as_sequences, example_input, steps_shape, token_count
 
 
-class EncoderDecoderParams(struct.PyTreeNode):
+class EncoderDecoderParams(Parameters):
     """The two layers' parameters, and those of what joins them."""
 
     encoder: PyTree

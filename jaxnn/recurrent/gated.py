@@ -7,7 +7,6 @@ from typing import ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jaxtyping import Float
 
@@ -15,6 +14,7 @@ from jaxnn.core import PyTree
 from jaxnn.core.arrays import add_bias, cast_like
 from jaxnn.core.checks import check_count, check_last_axis, check_params
 from jaxnn.core.description import ComparedByValue, describe
+from jaxnn.core.parameters import Parameters
 from jaxnn.feedforward.regularizers import check_rate
 from jaxnn.recurrent.noise import Noise, draw_step_noise, drop_units, zone_out
 
@@ -22,7 +22,7 @@ Projection: TypeAlias = Sequence[Float[Array, "*batch hidden"]]
 """A layer's weighted sums, one array for each gate."""
 
 
-class GatedParams(struct.PyTreeNode):
+class GatedParams(Parameters):
     """The weights of all gates side by side, in the order in which the cell unpacks them."""
 
     input_weights: Float[Array, "inputs gates*hidden"]

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jaxtyping import Float
 
 from jaxnn.core.arrays import per_unit
 from jaxnn.core.checks import check_activation, check_count
+from jaxnn.core.parameters import Parameters
 from jaxnn.recurrent.gated import GatedCell, GatedParams, Projection, chrono_bias
 
 # The rows of the layer norms' parameters; the first four are also the order of the gates.
@@ -36,7 +36,7 @@ class LSTMGates(NamedTuple):
     memory: Array
 
 
-class LSTMExtra(struct.PyTreeNode):
+class LSTMExtra(Parameters):
     """`params.extra` of an LSTM with any of these options."""
 
     peepholes: Float[Array, "3 hidden"] | None = None

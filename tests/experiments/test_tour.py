@@ -36,9 +36,3 @@ def test_an_unusable_file_is_named(content, message, tmp_path):
         path.write_bytes(content)
     with pytest.raises(SystemExit, match=message):
         tour.read_prose(path)
-
-
-def test_the_trigram_baseline_finds_the_entropy_of_a_known_source():
-    # Each symbol is the last one plus a fair 0 or 1.
-    walk = (np.random.default_rng(0).integers(2, size=20_000).cumsum() % 5).tolist()
-    assert tour.trigram_nats(walk[:15_000], walk[15_000:], 5) == pytest.approx(np.log(2), abs=0.01)

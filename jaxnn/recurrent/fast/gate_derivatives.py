@@ -81,7 +81,8 @@ def sums_over_units(cell: GatedCell, operands: Operands) -> bool:
     """Whether the gates do, as a layer norm or a softmax does."""
 
     def step(params: GatedParams, sums: Array, state: PyTree) -> PyTree:
-        return cell.update(*[cell.split_gates(sums, None)] * 2, state, params.extra)
+        projection = cell.split_gates(sums, None)
+        return cell.update(projection, projection, state, params.extra)
 
     params, xs, state, _ = operands
     sums = jax.ShapeDtypeStruct((xs.shape[1], len(params.bias)), xs.dtype)

@@ -1,0 +1,164 @@
+"""From one sequence to another, with an encoder-decoder: spelling to sound, or translation."""
+
+import bisect
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+import jaxnn
+from experiments.datasets import locate, read_text
+from experiments.recipe import Training, train
+from experiments.runs import begin_run, end_run, new_figure, parse
+from experiments.tables import read_table
+from jaxnn import plot, recurrent
+from jaxnn.data import Buckets, Vocabulary, tokenize
+from jaxnn.data.vocabulary import Unit
+
+Answers = dict[str, list[str]]
+"""Every right target of each source."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Training):
+    """A tenth of the sources, by their CRC-32, is the test. Any listed target counts as right."""
+
+    data: Literal["cmudict", "tatoeba"] = "cmudict"
+    file: Path | None = None
+    """A table of your own, with a column of sources and one of targets."""
+    columns: tuple[str, str] = ("source", "target")
+    units: tuple[Unit, Unit] = ("character", "word")
+    """Of the sources, and of the targets."""
+    attention: bool = True
+    hidden: int = 128
+    """Of each direction of the encoder. The decoder is twice as wide."""
+    dropout: float = 0.15
+    batch_size: int = 256
+    show: tuple[str, ...] = ()
+    """Sources to transduce; by default a few from the test."""
+    learning_rate: float = 5e-3
+    muon: bool = True
+
+
+PRESETS = {
+    "tatoeba": Config(units=("word", "word"), hidden=64, batch_size=64, epochs=30, dropout=0.3)
+}
+
+
+def read_pairs(config: Config) -> list[tuple[str, str]]:
+    if config.file is not None:
+        table = read_table(config.file, config.columns)
+        return list(zip(*map(table.texts, config.columns), strict=True))
+    if config.data == "tatoeba":
+        sides = (read_text(locate(f"tatoeba/tatoeba.por-eng.{side}")) for side in ("eng", "por"))
+        return list(zip(*(side.lower().splitlines() for side in sides), strict=True))
+    entries = re.findall(
+        r"(?m)^(\S+?)(?:\(\d+\))? ([^#\n]+)", read_text(locate("cmudict/cmudict.dict"))
+    )
+    return [(word, re.sub(r"\d", "", sounds).strip()) for word, sounds in entries]  # no stress
+
+
+def split(pairs: list[tuple[str, str]]) -> list[Answers]:
+    """Training, validation and test. All targets of a source are in the same one."""
+    parts: list[Answers] = [{}, {}, {}]
+    for source, target in pairs:
+        number = zlib.crc32(source.encode())
+        part = parts[2 if number % 10 == 0 else 1 if number % 40 == 1 else 0]
+        part[source] = list(dict.fromkeys([*part.get(source, []), target]))
+    if not all(parts):
+        raise SystemExit(f"{len(pairs)} pairs are too few to hold some out. Give a few hundred.")
+    return parts
+
+
+def learn(config: Config, seen: Answers, held_out: Answers) -> jaxnn.Saved:
+    reads = Vocabulary.fit(seen, config.units[0])
+    writes = Vocabulary.fit((t for targets in seen.values() for t in targets), config.units[1])
+    hidden, drop = 16 if config.quick else config.hidden, jaxnn.Dropout(config.dropout)
+    both_ways = recurrent.Bidirectional(*[recurrent.LSTM(48, hidden)] * 2)
+    model = recurrent.EncoderDecoder(
+        recurrent.Stack([reads.embedding(48), both_ways, drop]),
+        recurrent.Stack([writes.embedding(48), recurrent.LSTM(48, 2 * hidden)]),
+        end=writes.end,
+        attention=config.attention,
+        dropout=config.dropout,
+    )
+
+    def loss(params: Any, batch: Any, key: Any) -> jaxnn.Mean:
+        source, target = batch
+        return model.loss(params, source.values, target.values, source.mask, target.mask, key)
+
+    def buckets(answers: Answers, count: int) -> Buckets:
+        pairs = [(reads.encode(s), writes.encode(t)) for s, own in answers.items() for t in own]
+        return Buckets(*zip(*pairs, strict=True), batch_size=config.batch_size, count=count)
+
+    data = buckets(seen, 1 if config.quick else 5)
+    run = train(config, loss, model, data.batches, buckets(held_out, 1).batches, len(data))
+    return jaxnn.Saved(model, run.params, {"vocabularies": (reads, writes), "history": run.history})
+
+
+def transduce(saved: jaxnn.Saved, sources: list[str], steps: int) -> list[list[str]]:
+    """The tokens of each source's best beam."""
+    reads, writes = saved.metadata["vocabularies"]
+    found: dict[int, list[str]] = {}
+    buckets = Buckets(list(map(reads.encode, sources)), range(len(sources)), batch_size=32, count=1)
+    for source, rows in buckets.batches():
+        beams = recurrent.beam_search(
+            saved.model,
+            saved.params,
+            source.values,
+            steps,
+            mask=source.mask,
+            banned=[writes.unknown],
+        )
+        best = np.asarray(beams.tokens)[rows.mask, 0]
+        found.update(zip(rows.values[rows.mask], map(writes.spell, best), strict=True))
+    return [found[row] for row in range(len(sources))]
+
+
+def errors(name: str, guesses: list[list[str]], answers: Answers, unit: Unit) -> dict[str, float]:
+    """The share of sources with no right guess, and the edits a token to the nearest target."""
+
+    def nearest(guess: list[str], targets: list[str]) -> tuple[int, int]:
+        rights = (list(tokenize(target, unit)) for target in targets)
+        return min((Levenshtein.distance(guess, right), len(right)) for right in rights)
+
+    edits, lengths = np.transpose(list(map(nearest, guesses, answers.values())))
+    return {
+        f"{name}, wrong": float(np.mean(edits > 0)),
+        f"{name}, edits a token": edits.sum() / lengths.sum(),
+    }
+
+
+def main(config: Config) -> dict:
+    seen, held_out, test = split(read_pairs(config))
+    test = dict(list(test.items())[:64]) if config.quick else test
+    folder, saved = begin_run("transduce", config, lambda: learn(config, seen, held_out))
+    reads, writes = saved.metadata["vocabularies"]
+    steps = 1 + max(len(writes.encode(targets[0])) for targets in seen.values())
+
+    shown = list(config.show) or list(test)[:: -(-len(test) // 4)]
+    guesses = transduce(saved, [*shown, *test], steps)
+    metrics: dict = errors("network", guesses[len(shown) :], test, writes.unit)
+    ordered = sorted(seen)
+    nearest = (ordered[max(bisect.bisect(ordered, source) - 1, 0)] for source in test)
+    copied = [list(tokenize(seen[source][0], writes.unit)) for source in nearest]
+    metrics |= errors("the alphabetically previous source's", copied, test, writes.unit)
+    space = " " * (writes.unit == "word")
+    metrics["examples"] = {s: space.join(guess) for s, guess in zip(shown, guesses, strict=False)}
+
+    figure, axes = new_figure(1 + saved.model.attention)
+    plot.learning_curves(saved.metadata["history"], ax=axes[0]).set(ylabel="nats a token")
+    if saved.model.attention:
+        source, guess = max(zip(shown, guesses, strict=False), key=lambda pair: len(pair[0]))
+        forced = saved.model.apply(saved.params, reads.encode(source), writes.encode(guess))
+        plot.attention(forced.attention, tokenize(source, reads.unit), [*guess, "(end)"], axes[1])
+    end_run(folder, metrics, figure)
+    return metrics
+
+
+if __name__ == "__main__":
+    main(parse(Config, PRESETS))
