@@ -2,8 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/python -m pip install
 
-.PHONY: tour test lint mnist benchmark
+.PHONY: tour test lint docs mnist benchmark
 
 tour: $(VENV)/.experiments
 	$(BIN)/python -m experiments.tour $(ARGS)
@@ -19,6 +20,9 @@ lint: $(VENV)/.experiments $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
+
 benchmark: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -27,5 +31,5 @@ $(BIN)/python:
 
 # A stamp for each extra of pyproject.toml.
 $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(INSTALL) --quiet --editable ".[$*]"
 	touch $@

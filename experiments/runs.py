@@ -56,11 +56,11 @@ def begin_run(
 
 
 def end_run(folder: Path, metrics: Mapping[str, Any], figure: Figure) -> None:
-    """Print the metrics, and save them and the figure."""
-    for label, value in metrics.items():
-        print(f"{label}: {value:.6g}" if isinstance(value, float) else f"{label}: {value}")
+    """Save the metrics and the figure, and print the metrics."""
     _write_json(folder / "metrics.json", metrics)
     figure.savefig(folder / "figure.png", dpi=110)
+    for label, value in metrics.items():
+        print(f"{label}: {value:.6g}" if isinstance(value, float) else f"{label}: {value}")
     print(f"Saved {folder}")
 
 
