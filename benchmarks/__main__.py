@@ -13,7 +13,7 @@ from benchmarks.harness import Case, race
 _FAMILIES = "recurrent ragged own_cells generation perceptron sequence_training rbm gibbs"
 CASES: list[Case] = [
     case
-    for family in f"{_FAMILIES} annealing sweeps growth".split()
+    for family in f"{_FAMILIES} annealing sweeps growth gpu".split()
     for case in importlib.import_module(f"benchmarks.{family}").CASES
 ]
 
@@ -50,13 +50,18 @@ def run(groups: Sequence[str], turns: int, folder: Path) -> None:
 def main() -> None:
     groups = list(dict.fromkeys(case.group for case in CASES))
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=groups, default=groups, help="groups to run")
+    parser.add_argument("--only", nargs="+", choices=groups, help="groups to run")
     parser.add_argument("--turns", type=int, default=3, help="turns that each contender takes")
     parser.add_argument(
         "--out", type=Path, default=Path("runs/benchmark"), help="the folder to write"
     )
+    parser.add_argument("--gpu", action="store_true", help="run the groups for a GPU instead")
     options = parser.parse_args()
-    run(options.only, options.turns, options.out)
+    run(
+        options.only or [group for group in groups if group.startswith("GPU") == options.gpu],
+        options.turns,
+        options.out,
+    )
 
 
 if __name__ == "__main__":

@@ -28,13 +28,14 @@ def as_dimod(machine: Any, params: Any) -> Any:
     return dimod.BQM.from_numpy_vectors(linear, (*machine.edges.T, couplings), 0, "SPIN")
 
 
-def with_jaxnn(units: Any, chains: int) -> Job:
+def with_jaxnn(units: Any, chains: int, fused: bool = False) -> Job:
     import jax
 
     from jaxnn import energy
 
     (machine, params), key = spin_glass(units), jax.random.key(0)
-    return jax_job(lambda params: energy.sample(key, machine, params, chains, SWEEPS), params)
+    sample = functools.partial(energy.sample, key, machine, sampler=energy.Gibbs(fused=fused))
+    return jax_job(lambda params: sample(params, chains, SWEEPS), params)
 
 
 def with_blocks(library: str, units: Any, chains: int) -> Job:

@@ -6,6 +6,7 @@ They then take turns, so that a slow spell of the machine falls on all of them a
 
 import contextlib
 import multiprocessing
+import os
 import resource
 import statistics
 import sys
@@ -54,6 +55,7 @@ class Timing:
 
 def race(case: Case, turns: int) -> dict[str, Timing]:
     """The timing of each contender: the median over its turns of the median call in a turn."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share any GPU
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_PRELOADED)
     with contextlib.ExitStack() as stack:

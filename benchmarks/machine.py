@@ -11,17 +11,22 @@ from benchmarks.harness import Case, Job, jax_job, normal, race
 
 _PACKAGES = "jax", "flax", "equinox", "torch", "scikit-learn", "thrml", "hamon", "dwave-samplers"
 _SIDE = 1536
+_HARDWARE = """
+import cpuinfo, jax
+print(cpuinfo.get_cpu_info()["brand_raw"], jax.devices()[0].device_kind, sep="\\n")
+"""
 _IMPORT = "import time, jax, optax; t = time.time(); import jaxnn; print(time.time() - t)"
 
 
 def describe() -> dict[str, str]:
     """The hardware, and the versions of all contenders."""
-    import cpuinfo
-
+    cores, device = subprocess.check_output(
+        [sys.executable, "-c", _HARDWARE], text=True
+    ).splitlines()
     installed = {d.name: d.version for d in importlib.metadata.distributions()}
-    processor = f"{os.cpu_count()} cores of {cpuinfo.get_cpu_info()['brand_raw']}"
     versions = {name: installed.get(name, "not installed") for name in _PACKAGES}
-    return {"hardware": processor, "Python": platform.python_version()} | versions
+    hardware = f"{os.cpu_count()} cores of {cores}" + f" and {device}" * (device != "cpu")
+    return {"hardware": hardware, "Python": platform.python_version()} | versions
 
 
 def matrix_rate() -> float:

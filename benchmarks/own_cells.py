@@ -34,7 +34,7 @@ def lstm(tools: Tools, sums: Any, c: Any) -> tuple:
 GATES = {coupled: 3, lstm: 4}
 
 
-def as_own_cell(equations: Callable, shape: Shape) -> Job:
+def as_own_cell(equations: Callable, shape: Shape, **options: Any) -> Job:
     import jax
 
     from jaxnn.recurrent import GatedCell
@@ -49,7 +49,7 @@ def as_own_cell(equations: Callable, shape: Shape) -> Job:
             sums = map(jax.numpy.add, from_input, from_hidden)
             return equations(Tools(jax.nn.sigmoid, jax.nn.tanh), sums, state[1])
 
-    return recurrent.unrolled(Own(shape.inputs, shape.hidden), shape, gradient=True)
+    return recurrent.unrolled(Own(shape.inputs, shape.hidden), shape, gradient=True, **options)
 
 
 def built_in(equations: Callable, shape: Shape, layer_norm: bool) -> Job:

@@ -69,7 +69,7 @@ def with_torch(hidden: tuple[int, ...], batch_size: int, rows: int) -> Job:
 
     layers = [(nn.Linear(*sizes), nn.ReLU()) for sizes in itertools.pairwise((784, *hidden, 10))]
     mlp = nn.Sequential(*itertools.chain(*layers))[:-1]
-    inputs, labels = map(torch.from_numpy, _digits(rows))
+    inputs, labels = map(torch.as_tensor, _digits(rows))
 
     def loss(chosen: Any) -> Any:
         return nn.functional.cross_entropy(mlp(inputs[chosen]), labels[chosen].long())

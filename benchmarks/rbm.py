@@ -37,7 +37,7 @@ def epoch_with_sklearn(hidden: int, batch_size: int, rows: int) -> Job:
 def epoch_with_torch(hidden: int, batch_size: int, rows: int) -> Job:
     import torch
 
-    batches, rate = torch.from_numpy(_pixels(rows)).split(batch_size), RATE / batch_size
+    batches, rate = torch.as_tensor(_pixels(rows)).split(batch_size), RATE / batch_size
 
     def epoch() -> None:
         w, a, b = 0.01 * torch.randn(784, hidden), torch.zeros(784), torch.zeros(hidden)

@@ -74,14 +74,23 @@ def with_torch(kind: str, shape: Shape, gradient: bool) -> Job:
     return torch_job(lambda: layer(xs)[0], gradient, list(layer.parameters()))
 
 
-def unrolled(layer: Any, shape: Shape, gradient: bool, mask: Any = None) -> Job:
+def unrolled(
+    layer: Any,
+    shape: Shape,
+    gradient: bool,
+    mask: Any = None,
+    dtype: str = "float32",
+    **options: Any,
+) -> Job:
+    import jax
+
     from jaxnn.recurrent import unroll
 
     def outputs(params: Any, xs: Any, mask: Any) -> Any:
-        return unroll(layer, params, xs, mask=mask)[1]
+        return unroll(layer, params, xs, mask=mask, **options)[1]
 
-    xs = normal(shape.batch, shape.time, shape.inputs)
-    return compiled(outputs, gradient, small_params(layer.init), xs, mask)
+    arrays = small_params(layer.init), normal(shape.batch, shape.time, shape.inputs)
+    return compiled(outputs, gradient, *jax.tree.map(lambda a: a.astype(dtype), arrays), mask)
 
 
 def flax_cell(kind: str, hidden: int) -> Any:

@@ -5,6 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import jax
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -12,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import jaxnn
 from experiments.datasets import locate, read_text
-from experiments.recipe import Training, train
+from experiments.recipe import Training, nats_or_errors, train
 from experiments.runs import begin_run, end_run, new_figure, parse
 from experiments.tables import read_table
 from jaxnn import plot, recurrent
@@ -34,13 +35,16 @@ class Config(Training):
     position: int | None = None
     """Where to read the network, from 0. By default, each unit's maximum over the text is read."""
     fold: int = 10
-    features: int = 128
-    hidden: int = 128
+    features: int = 64
+    hidden: int = 64
     dropout: float = 0.5
+    token_dropout: float = 0.4
+    """The share of tokens left out in training. With a position, none is."""
     batch_size: int = 64
     show: tuple[str, ...] = ()
     """Texts to classify."""
-    epochs: int = 3
+    epochs: int = 6
+    learning_rate: float = 4e-3
 
 
 PRESETS = {
@@ -50,7 +54,7 @@ PRESETS = {
         fold=5,
         features=16,
         hidden=48,
-        dropout=0.2,
+        dropout=0.4,
         epochs=30,
         learning_rate=1e-2,
         muon=True,
@@ -103,9 +107,13 @@ def learn(config: Config, seen: list[Example], held_out: list[Example]) -> jaxnn
 
     def loss(params: Any, batch: Any, key: Any) -> jaxnn.Mean:
         texts, classes = batch
-        logits = model.apply(params, texts.values, texts.mask, key)
-        accuracy = jaxnn.accuracy(logits, *classes)
-        return jaxnn.cross_entropy(logits, *classes).with_metrics(accuracy=accuracy)
+        mask = texts.mask
+        if key is not None:  # a masked step is as if deleted
+            key, own_key = jax.random.split(key)
+            mask &= jax.random.uniform(own_key, mask.shape) >= config.token_dropout * (
+                config.position is None
+            )
+        return nats_or_errors(key, model.apply(params, texts.values, mask, key), *classes)
 
     def buckets(examples: list[Example], count: int) -> Buckets:
         rows = [(vocabulary.encode(text), labels.index(label)) for _, text, label in examples]
@@ -152,9 +160,10 @@ def main(config: Config) -> dict:
     if config.show:
         metrics["examples"] = dict(zip(config.show, guesses[len(test) :].tolist(), strict=True))
 
-    figure, (losses, accuracies) = new_figure(2)
-    plot.learning_curves(saved.metadata["history"], ax=losses)
-    plot.learning_curves(saved.metadata["history"], ["accuracy", "validation_accuracy"], accuracies)
+    figure, (ax,) = new_figure()
+    plot.learning_curves(saved.metadata["history"], ["validation_loss"], ax).set(
+        ylabel="share wrong"
+    )
     end_run(folder, metrics, figure)
     return metrics
 

@@ -9,7 +9,7 @@ from jax import Array
 
 import jaxnn
 from experiments.datasets import Labelled, mnist
-from experiments.recipe import QUICK_STEPS
+from experiments.recipe import QUICK_STEPS, nats_or_errors
 from experiments.runs import Options, begin_run, end_run, new_figure
 from jaxnn import plot
 from jaxnn.feedforward import MLPParams
@@ -29,11 +29,8 @@ class Config(Options):
 
 
 def train(mlp: jaxnn.MLP, config: Config, data: Labelled, validation: Labelled) -> jaxnn.Run:
-    def loss(params: MLPParams, batch: Labelled, key: Array | None) -> jaxnn.Mean | Array:
-        logits = mlp.apply(params, batch.inputs, key)
-        if key is None:  # in validation, so that the error rate chooses the epoch
-            return (logits.argmax(-1) != batch.labels).mean()
-        return jaxnn.cross_entropy(logits, batch.labels)
+    def loss(params: MLPParams, batch: Labelled, key: Array | None) -> jaxnn.Mean:
+        return nats_or_errors(key, mlp.apply(params, batch.inputs, key), batch.labels, None)
 
     steps = (
         QUICK_STEPS if config.quick else config.epochs * -(-len(data.labels) // config.batch_size)

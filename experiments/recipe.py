@@ -54,6 +54,14 @@ def train(
     )
 
 
+def nats_or_errors(key: Any, logits: Array, labels: Any, mask: Any, smoothing: float = 0) -> Any:
+    """Cross-entropy in training; in validation the share of errors, which falls for longer."""
+    if key is not None:
+        return jaxnn.cross_entropy(logits, labels, mask, smoothing=smoothing)
+    right: Any = jaxnn.accuracy(logits, labels, mask)
+    return jaxnn.Mean(right.count - right.total, right.count)
+
+
 def _init(model: Any, key: Array) -> Any:
     if isinstance(model, dict):
         keys = jax.random.split(key, len(model))

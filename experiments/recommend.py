@@ -34,8 +34,8 @@ class Config(Training):
     hidden: int = 100
     batch_size: int = 256
     epochs: int = 30
-    learning_rate: float = 3e-3
-    weight_decay: float = 0.3
+    learning_rate: float = 0.03
+    weight_decay: float = 0.05
 
 
 class Ratings(NamedTuple):

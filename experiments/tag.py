@@ -12,7 +12,7 @@ import tyro
 
 import jaxnn
 from experiments.datasets import locate, read_text
-from experiments.recipe import Training, train
+from experiments.recipe import Training, nats_or_errors, train
 from experiments.runs import begin_run, end_run, new_figure
 from jaxnn import plot, recurrent
 from jaxnn.data import Packed, Vocabulary, pack, pad, tokenize
@@ -86,11 +86,8 @@ def learn(config: Config, seen: list[Sentence], held_out: list[Sentence]) -> jax
     }
 
     def loss(params: dict, batch: Packed, key: Any) -> jaxnn.Mean:
-        scored = logits_of(model, params, batch, key), batch.values[..., 0], batch.mask
-        if key is None:  # in validation, so that the share of errors chooses the epoch
-            right = jaxnn.accuracy(*scored)
-            return right.replace(total=jnp.subtract(right.count, right.total))
-        return jaxnn.cross_entropy(*scored)
+        logits = logits_of(model, params, batch, key)
+        return nats_or_errors(key, logits, batch.values[..., 0], batch.mask, smoothing=0.05)
 
     pieces = [own[at : at + ROW_LENGTH] for own in seen for at in range(0, len(own), ROW_LENGTH)]
     data, validation = (encode(part, (words, letters, tags)) for part in (pieces, held_out))

@@ -12,7 +12,7 @@ from rapidfuzz.distance import Levenshtein
 
 import jaxnn
 from experiments.datasets import locate, read_text
-from experiments.recipe import Training, train
+from experiments.recipe import Training, nats_or_errors, train
 from experiments.runs import begin_run, end_run, new_figure, parse
 from experiments.tables import read_table
 from jaxnn import plot, recurrent
@@ -36,11 +36,13 @@ class Config(Training):
     attention: bool = True
     hidden: int = 128
     """Of each direction of the encoder. The decoder is twice as wide."""
-    dropout: float = 0.15
+    dropout: float = 0.25
     batch_size: int = 256
     show: tuple[str, ...] = ()
     """Sources to transduce; by default a few from the test."""
-    learning_rate: float = 5e-3
+    epochs: int = 11
+    learning_rate: float = 8e-3
+    weight_decay: float = 0.15
     muon: bool = True
 
 
@@ -89,7 +91,8 @@ def learn(config: Config, seen: Answers, held_out: Answers) -> jaxnn.Saved:
 
     def loss(params: Any, batch: Any, key: Any) -> jaxnn.Mean:
         source, target = batch
-        return model.loss(params, source.values, target.values, source.mask, target.mask, key)
+        forced = model.apply(params, source.values, target.values, source.mask, target.mask, key)
+        return nats_or_errors(key, forced.logits, forced.labels, forced.mask, smoothing=0.1)
 
     def buckets(answers: Answers, count: int) -> Buckets:
         pairs = [(reads.encode(s), writes.encode(t)) for s, own in answers.items() for t in own]
@@ -151,7 +154,8 @@ def main(config: Config) -> dict:
     metrics["examples"] = {s: space.join(guess) for s, guess in zip(shown, guesses, strict=False)}
 
     figure, axes = new_figure(1 + saved.model.attention)
-    plot.learning_curves(saved.metadata["history"], ax=axes[0]).set(ylabel="nats a token")
+    plot.learning_curves(saved.metadata["history"], ["validation_loss"], axes[0])
+    axes[0].set(ylabel="share of next tokens wrong")
     if saved.model.attention:
         source, guess = max(zip(shown, guesses, strict=False), key=lambda pair: len(pair[0]))
         forced = saved.model.apply(saved.params, reads.encode(source), writes.encode(guess))

@@ -1,5 +1,7 @@
 """Sharing rows between devices, which may belong to several processes."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 from jax import Array
@@ -49,6 +51,19 @@ def shard_rows(tree: PyTree, mesh: Mesh | None) -> PyTree:
     if mesh is None:
         return tree
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec(_AXIS)))
+
+
+def sharded_like(function: Callable, array: Array, batch_axes: int) -> Callable:
+    """A function whose results have the batch axes of `array`, and are sharded as those are.
+
+    On a mesh of explicit axes, which `jax.make_mesh` gives, every array made inside it would
+    otherwise need its sharding spelled out.
+    """
+    sharding = jax.typeof(array).sharding
+    if not any(sharding.spec):
+        return function
+    by_batch = NamedSharding(sharding.mesh, PartitionSpec(*sharding.spec[:batch_axes]))
+    return jax.sharding.auto_axes(function, out_sharding=by_batch)
 
 
 def is_key(leaf: PyTree) -> bool:

@@ -6,27 +6,22 @@ Before that it does so only for loops that are marked, and fails on a mark that 
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
 from jaxnn.core.operations import POINTWISE, operations_in
 from jaxnn.core.protocols import PyTree
+from jaxnn.core.substitution import substitute
 
 _NEEDS_A_MARK = jax.__version_info__ < (0, 12)
 _MOVES = {"concatenate", "dynamic_slice", "dynamic_update_slice", "empty", "empty2", "pad"}
 _MOVES |= {"reshape", "slice", "split", "squeeze", "transpose"}
 _TYPES = tuple(map(np.dtype, (bool, np.int32, np.int64, np.float32, np.float64)))
-
-# A transform rewrites the loop into one that may not bear the mark, so each rule drops it.
-_marked = Primitive("one_kernel")
-_marked.multiple_results = True
 
 
 def in_one_kernel(loop: Callable[[], PyTree]) -> PyTree:
@@ -34,10 +29,13 @@ def in_one_kernel(loop: Callable[[], PyTree]) -> PyTree:
     if not _NEEDS_A_MARK or jax.default_backend() != "cpu":
         return loop()
     traced, like = jax.make_jaxpr(loop, return_shape=True)()
-    run = functools.partial(_evaluate, jaxpr=traced.jaxpr)
-    if all(map(_fits_in_a_kernel, operations_in(traced.jaxpr))):
-        run = functools.partial(_marked.bind, jaxpr=traced.jaxpr)
-    return jax.tree.unflatten(jax.tree.structure(like), run(*traced.consts))
+    jaxpr, consts = traced.jaxpr, traced.consts
+    if all(map(_fits_in_a_kernel, operations_in(jaxpr))):
+        marked = functools.partial(_with_the_mark, jaxpr)
+        results = substitute("cpu", lambda: jax.core.eval_jaxpr(jaxpr, consts), marked, consts)
+    else:
+        results = jax.core.eval_jaxpr(jaxpr, consts)
+    return jax.tree.unflatten(jax.tree.structure(like), results)
 
 
 def _fits_in_a_kernel(operation: Any) -> bool:
@@ -53,37 +51,9 @@ def _fits_in_a_kernel(operation: Any) -> bool:
     return name in POINTWISE or name in _MOVES
 
 
-def _evaluate(*consts: Array, jaxpr: Any) -> list[Array]:
-    return jax.core.eval_jaxpr(jaxpr, consts)
-
-
-def _with_the_mark(*consts: Array, jaxpr: Any) -> list[Array]:
+def _with_the_mark(jaxpr: Any, consts: list[Array]) -> list[Array]:
     # XLA aborts on a kernel with an argument that it does not use. So each is also a result, and
     # the barrier keeps XLA from putting a constant in its place.
-    call = jax.jit(lambda *consts: (_evaluate(*consts, jaxpr=jaxpr), consts))
-    (first, *rest), _ = call(*jax.lax.optimization_barrier(consts))
+    call = jax.jit(lambda consts: (jax.core.eval_jaxpr(jaxpr, consts), consts))
+    (first, *rest), _ = call(jax.lax.optimization_barrier(consts))
     return [set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), *rest]
-
-
-def _lower(context: Any, *consts: Any, jaxpr: Any) -> Any:
-    # Sharding may put communication into the loop.
-    module = context.module_context
-    alone = getattr(module.axis_context, "num_devices", 0) == 1 and set(module.platforms) == {"cpu"}
-    return mlir.lower_fun(_with_the_mark if alone else _evaluate)(context, *consts, jaxpr=jaxpr)
-
-
-def _jvp(consts: Sequence, tangents: Sequence, *, jaxpr: Any) -> tuple:
-    directions = tuple(map(ad.instantiate_zeros, tangents))
-    return jax.jvp(functools.partial(_evaluate, jaxpr=jaxpr), tuple(consts), directions)
-
-
-def _batch(consts: Sequence, axes: Sequence, *, jaxpr: Any) -> tuple:
-    outputs = jax.vmap(functools.partial(_evaluate, jaxpr=jaxpr), tuple(axes))(*consts)
-    return outputs, [0] * len(outputs)
-
-
-_marked.def_impl(_evaluate)
-_marked.def_abstract_eval(lambda *_, jaxpr: [result.aval for result in jaxpr.outvars])
-mlir.register_lowering(_marked, _lower)
-ad.primitive_jvps[_marked] = _jvp
-batching.primitive_batchers[_marked] = _batch

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxnn.core import Mean
 from jaxnn.core.arrays import zero_masked
-from jaxnn.core.checks import as_flags, as_indices
+from jaxnn.core.checks import as_flags, as_indices, check_values, is_concrete
 
 Per: TypeAlias = Literal["target", "row"]
 
@@ -38,19 +38,33 @@ def squared_error(
 
 
 def cross_entropy(
-    logits: ArrayLike, labels: ArrayLike, mask: ArrayLike | None = None, *, per: Per = "target"
+    logits: ArrayLike,
+    labels: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    per: Per = "target",
+    smoothing: float = 0.0,
 ) -> Mean:
     """The mean of `−log softmax(logits)[label]`, in nats.
 
     `logits` is `[..., classes]` and `labels` holds integers `[...]`. `mask` spans the labels'
     leading axes, or all of them; masked labels may hold anything. Any other label out of range
     is an error, or gives NaN under `jit`, where it cannot be seen. `per` is as in
-    `squared_error`.
+    `squared_error`. `smoothing` is the share of each label that is spread over all classes
+    (Szegedy et al. 2016).
 
     >>> round(float(cross_entropy(jnp.zeros((5, 2)), jnp.array([0, 1, 1, 0, 1]))), 4)
     0.6931
     """
-    return _score_labels(lambda logits: -jax.nn.log_softmax(logits), logits, labels, mask, per)
+    check_values("smoothing", smoothing, lambda s: (s >= 0) & (s <= 1), "it lies in [0, 1]")
+
+    def nats(logits: Array) -> Array:
+        own = -jax.nn.log_softmax(logits)
+        if is_concrete(smoothing) and not smoothing:  # so that a logit may be −∞
+            return own
+        return own + smoothing * (own.mean(-1, keepdims=True) - own)
+
+    return _score_labels(nats, logits, labels, mask, per)
 
 
 def accuracy(logits: ArrayLike, labels: ArrayLike, mask: ArrayLike | None = None) -> Mean:

@@ -18,7 +18,7 @@ from jaxnn.recurrent.inspection import gate_values, gradient_by_lag, gradient_co
 from jaxnn.recurrent.linear import LinearCell, MinGRU
 from jaxnn.recurrent.lstm import LSTM, LSTMExtra, LSTMGates, LSTMState
 from jaxnn.recurrent.readout import read_out
-from jaxnn.recurrent.schedules import choose_schedule
+from jaxnn.recurrent.schedules import choose_schedule, explain_schedule
 
 __all__ = [
     "GRU",
@@ -50,6 +50,7 @@ __all__ = [
     "TeacherForced",
     "beam_search",
     "choose_schedule",
+    "explain_schedule",
     "forecast",
     "gate_values",
     "generate",

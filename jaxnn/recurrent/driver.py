@@ -12,11 +12,13 @@ from jax.typing import ArrayLike
 from jaxnn.core import Cell, PyTree
 from jaxnn.core.arrays import cast_like, select, zero_masked
 from jaxnn.core.checks import as_mask, check_last_axis, check_params
+from jaxnn.core.devices import sharded_like
 from jaxnn.recurrent import shapes
 from jaxnn.recurrent.composites import Composite, check_causal, is_causal
 from jaxnn.recurrent.fast.gated_scan import gated_scan
 from jaxnn.recurrent.fast.linear_scan import linear_scan
 from jaxnn.recurrent.gated import GatedCell
+from jaxnn.recurrent.kernels.fused_scan import obstacle
 from jaxnn.recurrent.linear import LinearCell
 from jaxnn.recurrent.noise import Elapsed, Noise, draw_noise
 from jaxnn.recurrent.per_step import Layer, PerStep, as_cell
@@ -77,9 +79,10 @@ def unroll(
     """
     cell = as_cell("cell", cell)
     xs, mask = shapes.as_sequences(cell, xs, mask)
-    flags = Flags(mask, as_mask("reset", reset, shapes.steps_shape(cell, xs)))
+    flags = Flags(mask, as_mask("reset", reset, steps := shapes.steps_shape(cell, xs)))
     options = _Options(bool(reverse), schedule, bool(rematerialize))
-    return _unroll(cell, options, params, xs, state, flags, key, None)
+    run = sharded_like(functools.partial(_unroll, cell, options), xs, len(steps) - 1)
+    return run(params, xs, state, flags, key, None)
 
 
 def stream_step(
@@ -228,6 +231,8 @@ def _run_gated(
         end = axis + len(batch_shape)
         return jax.tree.map(lambda a: a.reshape(*a.shape[:axis], rows, *a.shape[end:]), tree)
 
+    if schedule == "fused" and obstacle(cell, params):
+        schedule = "hoisted"
     xs = zero_masked(flags.mask, xs).astype(params.input_weights.dtype)
     operands = Operands(params, merge(xs, 1), merge(state, 0), merge(restart, 0))
     last, ys = gated_scan(cell, schedule, operands, merge(flags, 1))

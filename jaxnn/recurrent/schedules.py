@@ -5,15 +5,22 @@ from typing import Literal, TypeAlias, cast, get_args
 
 import jax
 
-from jaxnn.core import Cell
+from jaxnn.core import Cell, PyTree
 from jaxnn.recurrent.composites import Composite
 from jaxnn.recurrent.gated import GatedCell
+from jaxnn.recurrent.kernels.fused_scan import obstacle
 from jaxnn.recurrent.linear import LinearCell
 
-Schedule: TypeAlias = Literal["plain", "stepwise", "hoisted", "parallel"]
+Schedule: TypeAlias = Literal["plain", "stepwise", "hoisted", "parallel", "fused"]
 
 # On a CPU, hoisting pays only while launching a step's kernels costs more than running them.
 _LARGEST_HOISTED_CPU_STATE = 64
+_REASONS = {
+    "plain": "only a GatedCell or a LinearCell with the standard step allows another",
+    "stepwise": "a CPU does best to finish each step while its arrays are in the cache",
+    "hoisted": "each operation inside the loop costs more to launch than to run",
+    "parallel": "an accelerator has cores enough for all steps at once",
+}
 
 
 def choose_schedule(cell: Cell, batch_shape: tuple[int, ...]) -> Schedule:
@@ -34,11 +41,33 @@ def choose_schedule(cell: Cell, batch_shape: tuple[int, ...]) -> Schedule:
     return "plain"
 
 
+def explain_schedule(cell: Cell, params: PyTree, batch_shape: tuple[int, ...]) -> str:
+    """Which schedule `unroll` takes and why, and what `schedule="fused"` would do instead.
+
+    >>> from jaxnn.recurrent import LSTM
+    >>> cell = LSTM(8, 512)
+    >>> print(explain_schedule(cell, jax.eval_shape(cell.init, jax.random.key(0)), (1,)))
+    It takes ...
+    "fused" would run "hoisted": the kernel takes up to 256 units, 4 gates and 4 arrays of state.
+    """
+    schedule = choose_schedule(cell, batch_shape)
+    first = f'It takes "{schedule}": {_REASONS[schedule]}.'
+    if "fused" not in schedules_of(cell):
+        return first
+    if found := obstacle(cast(GatedCell, cell), params):
+        return f'{first}\n"fused" would run "hoisted": {found}.'
+    return f'{first}\n"fused" would run the kernel, which has not been tried on a GPU.'
+
+
 def schedules_of(cell: Cell) -> tuple[Schedule, ...]:
     """All that a cell allows. The fast ones never call `step`, so overriding it rules them out."""
     projections = "project_input", "project_hidden", "split_gates"
     if inherits(cell, GatedCell, "step", "advance", *projections):
-        return ("plain",) if cast(GatedCell, cell).reproject else ("plain", "stepwise", "hoisted")
+        return (
+            ("plain",)
+            if cast(GatedCell, cell).reproject
+            else ("plain", "stepwise", "hoisted", "fused")
+        )
     return ("plain", "hoisted", "parallel") if inherits(cell, LinearCell, "step") else ("plain",)
 
 

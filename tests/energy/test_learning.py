@@ -271,3 +271,12 @@ def test_fit_checks_the_data_before_it_starts(rule, data, message, key):
 def test_errors_name_the_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_centring_gives_adam_no_rounding_to_blow_up_at_an_always_on_unit(key):
+    rbm, data = RBM(4, 3), np.c_[np.ones(21), np.random.default_rng(0).random((21, 3)) < 0.5]
+    start = rbm.init(key).replace(visible_bias=jnp.array([30.0, 0, 0, 0]))
+    rule = energy.ContrastiveDivergence(rbm, persistent=True, chains=10, centred=True)
+    run = fit(key, rule, start, data, optimizer=optax.adam(0.01), steps=20)
+    moved = np.abs(run.params.weights - start.weights).max(1)
+    assert moved[0] < 1e-4 < 1e-2 < moved[1:].min()

@@ -199,3 +199,10 @@ def run(**options):
 def test_errors_name_the_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_schedule_of_ones_own_works_under_jit(key):
+    pair, heat = energy.Boltzmann(2), np.array([2.0, 0.0])
+    params = pair.from_matrix(1 - np.eye(2), np.zeros(2))
+    best = jax.jit(lambda params: energy.anneal(key, pair, params, 3, schedule=heat))(params)
+    assert best.energies.tolist() == [-1] * 3

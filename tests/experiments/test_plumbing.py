@@ -40,9 +40,9 @@ def test_a_model_is_saved_as_soon_as_it_is_learnt_and_only_its_experiment_takes_
 
 
 def test_the_data_sets_the_defaults_and_a_flag_overrides_them(monkeypatch):
-    monkeypatch.setattr("sys.argv", ["classify", "--data", "splice", "--hidden", "128"])
+    monkeypatch.setattr("sys.argv", ["classify", "--data", "splice", "--hidden", "64"])
     config = runs.parse(classify.Config, classify.PRESETS)
-    assert (config.data, config.position, config.hidden) == ("splice", 30, 128)
+    assert (config.data, config.position, config.hidden) == ("splice", 30, 64)
 
 
 def test_ngrams_sum_to_one_and_find_the_entropy_of_a_known_source():

@@ -79,3 +79,8 @@ def test_a_token_out_of_range_is_never_clamped(token, key):
 def test_errors_name_the_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_parameters_print_as_shapes_and_a_count(key):
+    shown = "DenseParams(weights=float32[30, 40], bias=float32[40]; 1,240 in all)"
+    assert repr(Dense(30, 40).init(key)) == shown

@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from scipy.special import log_softmax
 
@@ -98,3 +99,9 @@ def test_metrics_count_real_labels_alone():
     assert float(jaxnn.perplexity(logits, labels, mask)) == pytest.approx(4)
     assert np.isnan(jaxnn.perplexity(logits, labels, mask & False))
     assert np.isnan(float(jaxnn.accuracy(logits, np.zeros((1, 3), int))))
+
+
+def test_smoothing_equals_optax_on_smoothed_labels():
+    logits, labels = normal(0, 5, 3), np.array([0, 2, 1, 1, 0])
+    want = optax.softmax_cross_entropy(logits, optax.smooth_labels(np.eye(3)[labels], 0.2)).mean()
+    assert_close(cross_entropy(logits, labels, smoothing=0.2).value, want)

@@ -45,3 +45,22 @@ def test_a_hinton_square_has_its_entrys_place_area_and_sign(ax):
 def test_images_fill_a_grid_row_by_row(ax):
     grid = plot.images(np.arange(3.0).reshape(3, 1, 1), ax).images[0].get_array()
     assert grid[1::3, 1::3].tolist() == [[0, 1], [2, None]]
+
+
+def test_forecasts_line_up_with_the_end_and_labels_stay_text():
+    ax = plot.forecasts(np.arange(9), {"$x^$": [7.5, 8.5]}, Figure().subplots())
+    assert ax.lines[1].get_xydata().tolist() == [[7, 7.5], [8, 8.5]]
+    ax.figure.savefig(io.BytesIO())  # it would fail on the label as mathematics
+
+
+def test_each_distinct_state_is_a_point_at_its_chance_and_its_share():
+    states, chances = [[1, 0], [0, 1], [1, 0], [1, 0]], [0.7, 0.3, 0.7, 0.7]
+    ax = plot.sampled_against_exact(states, chances, Figure().subplots())
+    assert ax.lines[0].get_xydata().tolist() == [[0.3, 0.25], [0.7, 0.75]]
+
+
+def test_attention_has_a_row_for_each_target():
+    ax = plot.attention(np.eye(3, 2), "ab", ["X", "Y", "end"], Figure().subplots())
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["X", "Y", "end"]
+    with pytest.raises(ValueError, match="end token"):
+        plot.attention(np.eye(3, 2), "ab", ["X", "Y"])

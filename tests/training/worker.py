@@ -46,6 +46,14 @@ def digest(run):
     return hashlib.sha256(b"".join(a.tobytes() for a in arrays_of(run))).hexdigest()
 
 
+def check_a_batch_on_explicit_axes(key, devices):
+    params, xs = STACK.init(key), SERIES[:devices, :5]
+    gradient = jax.jit(jax.grad(lambda p, xs: recurrent.unroll(STACK, p, xs)[1].sum()))
+    rows = jax.NamedSharding(jax.make_mesh((devices,), ("rows",)), jax.P("rows"))
+    got, want = gradient(params, jax.device_put(xs, rows)), gradient(params, xs)
+    np.testing.assert_allclose(got[0].hidden_weights, want[0].hidden_weights, atol=1e-5)
+
+
 def sample_and_train(folder, mesh):
     """The same work on any devices."""
     machine, key = (
@@ -55,6 +63,8 @@ def sample_and_train(folder, mesh):
     call = key, machine, jax.tree.map(lambda p: 50 * p, machine.init(key)), 8, 20
     states = energy.sample(*call, mesh=mesh)
     assert mesh is None or states.sharding.shard_shape(states.shape) == (8 // mesh.size, 16)
+    if mesh is not None and jax.process_count() == 1:
+        check_a_batch_on_explicit_axes(key, mesh.size)
     energies = energy.anneal(*call, mesh=mesh).energies
     runs = [
         train(job, epochs=2, mesh=mesh, checkpoints=folder / job) for job in ("streams", "chains")

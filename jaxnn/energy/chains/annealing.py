@@ -81,7 +81,7 @@ def anneal(
         if hottest is not None or coldest is not None:
             raise ValueError("A schedule of your own leaves no use for hottest and coldest.")
         check_temperatures("schedule", schedule)
-        return _anneal(request, np.asarray(temperatures) if is_concrete(schedule) else temperatures)
+        return _anneal(request, temperatures)
 
     if schedule not in ("geometric", "linear"):
         raise ValueError(f'schedule must be "geometric", "linear" or an array, got {schedule!r}.')

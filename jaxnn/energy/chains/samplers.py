@@ -1,7 +1,7 @@
 """Gibbs and Metropolis: two rules by which a unit answers its gap, `E(off) − E(on)`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
 import jax.numpy as jnp
@@ -29,9 +29,11 @@ class Gibbs(ComparedByValue, KernelSampler):
         order: with `"colours"`, units that share no edge go together: those of one colour of the
             graph, or of one layer of an RBM. `"sequential"` and `"random"` take one unit at a
             time, in order or in a new order at each sweep.
+        fused: on a Hopper GPU, make each sweep of a dense float32 machine one kernel.
     """
 
     order: Order = "colours"
+    fused: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.order not in get_args(Order):
@@ -39,7 +41,7 @@ class Gibbs(ComparedByValue, KernelSampler):
 
     def kernel(self, model: Model, params: PyTree, conditions: Conditions) -> Kernel:
         if not isinstance(model, RBM):
-            return TileKernel(model, params, conditions, self, self.order)
+            return TileKernel(model, params, conditions, self, self.order, fused=self.fused)
         if self.order == "random":
             raise ValueError("An RBM's layers take turns. For a random order, use to_boltzmann.")
         return LayerKernel(model, params, conditions, self)

@@ -1,19 +1,23 @@
 """Sweeps of a general Boltzmann machine. Units that are coupled are never updated together."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxnn.core.mosaic import platform_obstacle
 from jaxnn.core.one_kernel import in_one_kernel
+from jaxnn.core.substitution import substitute
 from jaxnn.energy.boltzmann import Boltzmann, BoltzmannParams
 from jaxnn.energy.chains import neighbours
+from jaxnn.energy.chains.fused_sweep import MOST_SLOTS, fused_sweep
 from jaxnn.energy.chains.kernel import Conditions, Kernel, Rule
 from jaxnn.energy.chains.neighbours import Sums, as_indices, rows_of, set_rows, take
 from jaxnn.energy.chains.tiling import Group, choose_tiling
-from jaxnn.energy.units import energy_gap
+from jaxnn.energy.units import Units, energy_gap
 
 
 class _Given(NamedTuple):
@@ -36,6 +40,7 @@ class TileKernel(Kernel):
     Args:
         order: `"colours"`, or one unit at a time in `"sequential"` or `"random"` order.
         first: the units before this one are left as they are, at no cost.
+        fused: take the GPU kernel where it can run.
     """
 
     def __init__(
@@ -46,6 +51,7 @@ class TileKernel(Kernel):
         rule: Rule,
         order: str,
         first: int = 0,
+        fused: bool = False,
     ) -> None:
         super().__init__(machine, params, conditions)
         self.rule, self.order, self.first = rule, order, first
@@ -56,6 +62,8 @@ class TileKernel(Kernel):
             self.matrix = self.enter(self.enter(machine.to_matrix(params)[0]))
             sums = functools.partial(neighbours.by_matrix, self.matrix)
         self.sums = list(map(sums, self.tiling.groups))
+        fits = not machine.is_sparse and machine.size <= MOST_SLOTS
+        self.fused = fused and fits and params.biases.dtype == "float32" and not platform_obstacle()
         biases, (clamp, evidence) = params.biases[None], conditions
         self.biases = self.enter(biases if evidence is None else biases + evidence)
         self.clamp = None if clamp is None else self.enter(clamp)
@@ -88,7 +96,11 @@ class TileKernel(Kernel):
             tiles = jnp.arange(group.tiles) if turns is None else as_indices(turns)
             tiles = tiles if order_key is None else jax.random.permutation(order_key, tiles)
             walk = self._walk_blocks if self.tiling.in_blocks else self._walk
-            chains, by_group = walk(group, sums, tiles, chains, own, temperature)
+            plain = functools.partial(walk, group, sums, tiles, chains, own, temperature)
+            if self.fused:
+                chains, by_group = self._walk_fused(plain, group, tiles, chains, own, temperature)
+            else:
+                chains, by_group = plain()
             change += by_group
         return chains, Moved(change)
 
@@ -108,12 +120,11 @@ class TileKernel(Kernel):
         self, group: Group, sums: Sums, tiles: Array, s: Array, given: _Given, temperature: Array
     ) -> tuple[Array, Array]:
         """Update these tiles in turn; return the chains, and the change of each one's energy."""
-        units = self.model.units
 
         def update(carry: tuple[Array, Array], tile: Array) -> tuple[tuple[Array, Array], None]:
             (s, change), (biases, thresholds, old) = carry, _part(given, tile * rows, rows)
             fields = sums(tile, s) + biases
-            new = self.rule.decide(energy_gap(fields, units), thresholds, old, temperature, units)
+            new = _decide(self.rule, self.model.units, fields, thresholds, old, temperature)
             return (
                 set_rows(s, new, group.start + tile * rows),
                 change + (old - new) * fields,
@@ -148,6 +159,24 @@ class TileKernel(Kernel):
 
         s, changes = lax.scan(update, s, tiles)
         return s, changes.sum(0)
+
+    def _walk_fused(
+        self, plain: Callable, group: Group, tiles: Array, s: Array, given: _Given, heat: Array
+    ) -> tuple[Array, Array]:
+        """The units of a tile give the same result one after another as together."""
+        turns = group.start + (tiles[:, None] * group.rows + jnp.arange(group.rows)[None]).ravel()
+        widths = (group.start, len(s) - group.start - len(turns)), (0, 0)
+        biases, thresholds = (jnp.pad(array, widths) for array in given[:2])
+        kernel = functools.partial(
+            fused_sweep, functools.partial(_decide, self.rule, self.model.units)
+        )
+        return substitute("cuda", plain, kernel, self.matrix, turns, s, biases, thresholds, heat)
+
+
+def _decide(
+    rule: Rule, units: Units, field: Array, threshold: Array, old: Array, heat: Array
+) -> Array:
+    return rule.decide(energy_gap(field, units), threshold, old, heat, units)
 
 
 def _part(given: _Given, start: Array | int, rows: int) -> _Given:

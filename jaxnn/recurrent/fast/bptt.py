@@ -101,7 +101,7 @@ def backpropagate(
         in_chunk = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=length)
         x, h = in_chunk(xs), drop(*jax.tree.map(in_chunk, (tape.hidden, kept)))
         input_delta = _input_delta(layout, deltas)
-        from_chunk = _weight_gradients(layout, params, x, h, input_delta, deltas.hidden)
+        from_chunk = weight_gradients(layout, params, x, h, input_delta, deltas.hidden)
         d_x = jnp.moveaxis(layout.product(input_delta, to_input), layout.feature_axis, -1)
         return (d, _add(d_weights, from_chunk), deltas), d_x
 
@@ -127,7 +127,7 @@ def backpropagate(
     return Operands(d_params, d_xs, *layout.restore((d.state, d.restart), 0))
 
 
-def _weight_gradients(
+def weight_gradients(
     layout: Rows, params: GatedParams, x: Array, h: Array, input_delta: Array, hidden_delta: Array
 ) -> GatedParams:
     """One chunk's share, oriented for the layout."""

@@ -25,8 +25,9 @@ def _evaluate(*args: Array, fast: Callable, **_: Any) -> list[Array]:
     return fast(*args)
 
 
-def _output_types(*args: Any, fast: Callable, **_: Any) -> list:
-    return jax.make_jaxpr(fast)(*args).out_avals
+def _types_and_effects(*args: Any, fast: Callable, **_: Any) -> tuple:
+    traced = jax.make_jaxpr(fast)(*args)
+    return traced.out_avals, traced.effects
 
 
 def _jvp(args: Sequence, tangents: Sequence, *, slow: Callable, jvp: Any, **_: Any) -> tuple:
@@ -49,7 +50,7 @@ def _batch(args: Sequence, axes: Sequence, *, fast: Callable, slow: Callable, **
 
 
 _shortcut.def_impl(_evaluate)
-_shortcut.def_abstract_eval(_output_types)
+_shortcut.def_effectful_abstract_eval(_types_and_effects)
 mlir.register_lowering(_shortcut, mlir.lower_fun(_evaluate, multiple_results=True))
 ad.primitive_jvps[_shortcut] = _jvp
 ad.primitive_transposes[_shortcut] = _transpose

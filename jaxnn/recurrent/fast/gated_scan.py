@@ -10,11 +10,13 @@ from jax import Array, lax
 from jaxnn.core import PyTree
 from jaxnn.core.arrays import select, zero_masked
 from jaxnn.core.one_kernel import in_one_kernel
+from jaxnn.core.substitution import substitute
 from jaxnn.recurrent.fast.bptt import Tape, backpropagate
 from jaxnn.recurrent.fast.custom_backward import Passes, with_backward_pass
 from jaxnn.recurrent.fast.gate_derivatives import sums_over_units, update_with_pullback
 from jaxnn.recurrent.fast.layouts import Columns, Rows
 from jaxnn.recurrent.gated import GatedCell, Projection, hidden_of
+from jaxnn.recurrent.kernels import fused_scan
 from jaxnn.recurrent.noise import drop_units
 from jaxnn.recurrent.plain_scan import Flags, Operands, apply_reset, plain_scan
 
@@ -37,9 +39,11 @@ def gated_scan(
     forward, backward = {
         "stepwise": (_stepwise_forward, _stepwise_backward),
         "hoisted": (_hoisted_forward, _hoisted_backward),
+        "fused": (_fused_forward, _fused_backward),
     }[schedule]
     entries = math.prod(operands.xs.shape[:2]) * cell.gate_count * cell.hidden
-    alone = _hoisted_forward if entries <= _MOST_HOISTED_ENTRIES else forward
+    is_small = schedule == "stepwise" and entries <= _MOST_HOISTED_ENTRIES
+    alone = _hoisted_forward if is_small else forward
     passes = Passes(*(partial(run, cell) for run in (plain_scan, alone, forward, backward)))
     return with_backward_pass(passes, operands, flags)
 
@@ -131,6 +135,26 @@ def _hoisted_backward(
         chunk=len(operands.xs),
         unroll=_hoisted_unroll(),
     )
+
+
+def _fused_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, tuple]:
+    def by_kernel(operands: Operands, flags: Flags) -> tuple[tuple, tuple]:
+        from_inputs = cell.project_input(operands.params, operands.xs)
+        states, in_range = fused_scan.forward(cell, operands, flags, from_inputs)
+        last, ys = jax.tree.map(lambda a: a[-1], states), zero_masked(flags.mask, hidden_of(states))
+        result = (last, ys), (from_inputs, states)
+        return lax.cond(in_range, lambda: result, partial(_hoisted_forward, cell, operands, flags))
+
+    by_scan = partial(_hoisted_forward, cell, operands, flags)
+    return substitute("cuda", by_scan, by_kernel, operands, flags)
+
+
+def _fused_backward(cell: GatedCell, *arguments: PyTree) -> Operands:
+    def by_kernel(*arguments: PyTree) -> Operands:
+        result, in_range = fused_scan.backward(cell, *arguments)
+        return lax.cond(in_range, lambda: result, partial(_hoisted_backward, cell, *arguments))
+
+    return substitute("cuda", partial(_hoisted_backward, cell, *arguments), by_kernel, *arguments)
 
 
 def _hoisted_unroll() -> int:

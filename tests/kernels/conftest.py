@@ -1,0 +1,44 @@
+"""Without a GPU, the kernels are lowered for CUDA, and run in Pallas's interpreter."""
+
+import contextlib
+
+import jax
+import pytest
+
+from jaxnn.core import mosaic, substitution
+
+ON_A_GPU = mosaic.has_a_hopper_gpu()
+
+
+@pytest.fixture(autouse=True)
+def _as_if_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(mosaic, "has_a_hopper_gpu", lambda: True)
+    if found := mosaic.platform_obstacle():
+        pytest.skip(found)
+    with jax.default_matmul_precision(None):
+        yield
+
+
+@pytest.fixture
+def kernels_in():
+    """How many kernels a function has when it is lowered for CUDA."""
+
+    def count(function, *arguments):
+        lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
+        return lowered.as_text().count("custom_call @mosaic_gpu")
+
+    return count
+
+
+@pytest.fixture
+def running(monkeypatch, capsys):
+    """A context in which the kernels run: on the device, or else in the interpreter."""
+    if ON_A_GPU:
+        yield contextlib.nullcontext
+        return
+    if jax.__version_info__ < (0, 12):
+        pytest.skip("the interpreter needs jax 0.12")
+    _, plgpu = mosaic.pallas()
+    monkeypatch.setattr(substitution._either, "bind", lambda *a, special, **_: special(*a))
+    yield lambda: plgpu.force_gpu_interpret_mode(plgpu.InterpretGPUParams(detect_races=True))
+    assert "RACE DETECTED" not in capsys.readouterr().out

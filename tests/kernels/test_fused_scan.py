@@ -1,0 +1,118 @@
+"""The fused recurrence against the plain scan in exact float32."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+from jaxnn import recurrent
+from jaxnn.recurrent import GRU, LSTM, Elman, explain_schedule
+from tests.helpers import normal
+from tests.recurrent.test_schedules import TRANSFORMS
+
+
+class LearntStart(recurrent.GatedCell):
+    """A user's cell with per-unit parameters that are mixed before they are used."""
+
+    gate_count = 2
+
+    def init(self, key):
+        return super().init(key).replace(extra=jax.random.normal(key, (2, self.hidden)))
+
+    def initial_state(self, params, batch_shape):
+        return jnp.broadcast_to(jnp.tanh(params.extra[0]), (*batch_shape, self.hidden))
+
+    def gates(self, from_input, from_hidden, h, extra):
+        leak = jnp.broadcast_to(jax.nn.softmax(extra[1]), h.shape)
+        keep = jnp.exp(-jax.nn.softplus(from_input[0] + from_hidden[0]) - leak)
+        return keep * h + (1 - keep) * jnp.tanh(from_input[1] * (1 + from_hidden[1]))
+
+
+def problem(cell, time=4, batch=3, flagged=True, scale=1.0, **options):
+    """A function from the schedule to a loss with its outputs, and that loss's arguments."""
+    params = jax.jit(cell.init)(jax.random.key(0))
+    state = jax.tree.map(lambda a: normal(3, *a.shape), cell.initial_state(params, (batch,)))
+    if flagged:
+        options |= {"mask": normal(1, batch, time) > -0.7, "reset": normal(2, batch, time) > 0.6}
+
+    def loss_by(schedule):
+        def loss(params, xs, state):
+            outputs = recurrent.unroll(cell, params, xs, state, schedule=schedule, **options)
+            return scale * sum(jnp.sin(a).sum() for a in jax.tree.leaves(outputs)), outputs
+
+        return jax.grad(loss, (0, 1, 2), has_aux=True)
+
+    return loss_by, (params, normal(0, batch, time, cell.inputs), state)
+
+
+def worst_error(running, loss_by, arguments):
+    with running():
+        got = jax.block_until_ready(jax.jit(loss_by("fused"))(*arguments))
+    with jax.default_matmul_precision("highest"):
+        want = jax.jit(loss_by("plain"))(*arguments)
+    pairs = zip(*(jax.tree.leaves(tree) for tree in (got, want)), strict=True)
+    return max(np.linalg.norm(np.float64(a) - b) / np.linalg.norm(np.float64(b)) for a, b in pairs)
+
+
+RUNS = {
+    "LSTM of two warpgroups, tiny loss": (LSTM(3, 70), {"flagged": False, "scale": 1e-8}),
+    "GRU in reverse, huge loss": (GRU(3, 20), {"reverse": True, "scale": 1e4, "batch": 17}),
+    "own cell": (LearntStart(3, 9), {}),
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_values_and_gradients_are_within_a_thousandth(name, running):
+    cell, options = RUNS[name]
+    # An error of only float32's size would mean that the scan ran instead.
+    assert 1e-5 < worst_error(running, *problem(cell, **options)) < 1e-3
+
+
+def test_the_scan_takes_over_beyond_the_range_of_float16(running):
+    loss_by, (params, xs, state) = problem(Elman(3, 8, jax.nn.relu), flagged=False)
+    with running():
+        gradients, (_, ys) = jax.jit(loss_by("fused"))(params, 1e6 * xs, state)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
+    want = recurrent.unroll(Elman(3, 8, jax.nn.relu), params, 1e6 * xs, state)[1]
+    assert np.linalg.norm(ys - want) < 1e-3 * np.linalg.norm(want)
+
+
+@pytest.mark.parametrize(
+    "cell", [LSTM(3, 128, peepholes=True), LSTM(3, 256), LearntStart(3, 9)], ids=repr
+)
+def test_both_kernels_lower_for_cuda(cell, kernels_in):
+    loss_by, arguments = problem(cell)
+    assert kernels_in(loss_by("fused"), *arguments) == 2
+
+
+@pytest.mark.parametrize("name", ["jvp", "grad of grad", "vmap of grad", "grad of vmap", "hessian"])
+def test_other_transforms_lower_for_cuda(name, kernels_in):
+    cell = Elman(2, 3)
+
+    def loss(params, xs):
+        return jnp.sin(recurrent.unroll(cell, params, xs, schedule="fused")[1]).sum()
+
+    like = jax.eval_shape(cell.init, jax.random.key(0)), normal(0, 2, 4, 2)
+    assert kernels_in(TRANSFORMS[name](loss), *like) == (name == "jvp")
+
+
+def test_a_sharded_batch_and_the_default_take_the_scan(kernels_in):
+    loss_by, (params, xs, state) = problem(Elman(2, 3), batch=2)
+    assert kernels_in(loss_by(None), params, xs, state) == 0
+    rows = NamedSharding(AbstractMesh((2,), ("rows",)), PartitionSpec("rows"))
+    like = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), (params, state))
+    sharded = jax.ShapeDtypeStruct(xs.shape, xs.dtype, sharding=rows)
+    assert kernels_in(loss_by("fused"), like[0], sharded, like[1]) == 0
+
+
+def test_what_rules_the_kernel_out_is_named():
+    def explanation(cell):
+        return explain_schedule(cell, jax.eval_shape(cell.init, jax.random.key(0)), (8,))
+
+    assert "would run the kernel" in explanation(GRU(3, 8))
+    assert "use reduce_sum, which is not pointwise" in explanation(LSTM(3, 8, layer_norm=True))
+    assert "not one number a unit" in explanation(LSTM(3, 8, projection=4))
+    assert "no recurrent dropout" in explanation(GRU(3, 8, zoneout=0.1))
+    with jax.default_matmul_precision("highest"):
+        assert "more precision" in explanation(GRU(3, 8))
