@@ -25,8 +25,8 @@ plugins:
 nav:
   - index.md
   - Models: [feedforward.md, recurrent.md, sequence-models.md, energy.md, sampling.md, extending.md]
-  - Runs: [training.md, saving.md, scale.md, figures.md]
+  - Runs: [training.md, saving.md, scale.md, gpu.md, figures.md]
   - Other libraries: [interop.md, names.md]
-  - Evidence: [experiments.md, results.md, performance.md, benchmark/index.md]
+  - Evidence: [experiments.md, results.md, performance.md]
   - reference.md
   - The code: [architecture.md, contributing.md]

@@ -29,21 +29,20 @@ def measure(case: Case, turns: int) -> dict:
 def run(groups: Sequence[str], turns: int, folder: Path) -> None:
     """Measure these groups. The folder keeps its others, if they are from the same machine."""
     folder.mkdir(parents=True, exist_ok=True)
-    file, own = folder / "results.json", machine.describe()
+    file, own = folder / "performance.json", machine.describe()
     results: dict = (
         json.loads(file.read_text("utf-8")) if file.exists() else {"machine": own, "groups": {}}
     )
     if results["machine"] != own:
-        raise SystemExit(f"{file} is from another machine or other versions. Choose another --out.")
+        raise SystemExit(
+            f"{file} is from another machine or other versions. Remove it, or change --out."
+        )
     results |= {"matrix_rate": machine.matrix_rate(), "import_seconds": machine.import_seconds()}
     for group in groups:
         results["groups"][group] = [measure(case, turns) for case in CASES if case.group == group]
         file.write_text(json.dumps(results, indent=1), "utf-8")
-    (folder / "index.md").write_text(report.as_markdown(results), "utf-8")
-    if any(
-        not name.startswith("jaxnn") for g in results["groups"].values() for name in g[0]["timings"]
-    ):
-        report.draw_chart(results, folder / "chart.png")
+    report.write_page(results, folder / "performance.md")
+    report.draw_chart(results, folder / "performance.png")
     print(f"Saved {folder}")
 
 

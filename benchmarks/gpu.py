@@ -45,7 +45,7 @@ def on_the_device(build: Callable[..., Job], *arguments: Any) -> Job:
 
 
 def _beside_torch(group: str, ours: Callable, theirs: Callable, *shapes: tuple) -> list[Case]:
-    contenders = {"jaxnn": ours, "PyTorch": partial(on_the_device, theirs)}
+    contenders: dict = {"jaxnn": ours, "PyTorch": partial(on_the_device, theirs)}
     return [Case(f"GPU {group}", str(shape), shape, contenders) for shape in shapes]
 
 

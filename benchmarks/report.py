@@ -6,6 +6,7 @@ from pathlib import Path
 
 # The share of the matrix rate says something only where the products are most of the work.
 _LARGE_FLOPS = 1e9
+_MARKER = "<!-- The benchmark writes all that follows. -->"
 
 
 def ratios(rows: list[dict]) -> dict[str, list[float]]:
@@ -37,14 +38,15 @@ def as_markdown(results: dict) -> str:
         if group != "Growth"
     ]
     parts = [
-        "# Benchmark",
-        "`make benchmark` writes this page. [Performance](../performance.md) has the method.",
+        _MARKER,
+        "## How many times faster jaxnn is",
         f"Measured on {machine.removeprefix('hardware ')}. XLA's matrix product reaches "
         f"{rate / 1e9:.0f} GFLOP/s there, and importing jaxnn adds "
         f"{results['import_seconds']:.2f} s to JAX and Optax.",
-        "## How many times faster jaxnn is",
+        "![Each shape's ratio to its fastest peer](performance.png)",
         _table(("Work", "Beside", "Geometric mean", "Worst shape"), summary),
-        "Below, a cell has the time in milliseconds, its ratio to jaxnn's, and then the seconds "
+        "## Every row",
+        "A cell has the time in milliseconds, its ratio to jaxnn's, and then the seconds "
         "of compilation and the megabytes of memory.",
     ]
     for group, rows in groups.items():
@@ -54,10 +56,16 @@ def as_markdown(results: dict) -> str:
             for row in rows
         ]
         parts += [
-            f"## {group}",
+            f"### {group}",
             _table(("Shape", *names, "jaxnn's share of the matrix rate"), cells),
         ]
     return "\n\n".join(parts) + "\n"
+
+
+def write_page(results: dict, path: Path) -> None:
+    """The tables, after whatever a page that is there says ahead of them."""
+    before = path.read_text("utf-8").partition(_MARKER)[0] if path.exists() else ""
+    path.write_text(before + as_markdown(results), "utf-8")
 
 
 def draw_chart(results: dict, path: Path) -> None:
@@ -69,6 +77,8 @@ def draw_chart(results: dict, path: Path) -> None:
         for group, rows in results["groups"].items()
         if (peers := [v for name, v in ratios(rows).items() if not name.startswith("jaxnn")])
     }
+    if not by_group:
+        return
     figure = Figure(figsize=(7.5, 1.2 + 0.27 * len(by_group)), layout="constrained")
     ax, means = figure.subplots(), list(map(statistics.geometric_mean, by_group.values()))
     shapes = [(ratio, place) for place, own in enumerate(by_group.values()) for ratio in own]

@@ -15,7 +15,7 @@ from experiments.runs import begin_run, end_run, new_figure
 from experiments.tables import read_table
 from jaxnn import energy, plot
 
-MOST_LEVELS, MOST_PAIRS = 20, 50_000_000
+MOST_LEVELS, MOST_PAIRS = 20, 20_000_000
 # A film with fewer ratings than this is too little known to recommend, or to explain a unit by.
 WELL_KNOWN = 20
 
@@ -157,7 +157,7 @@ def main(config: Config) -> dict:
 
     values, known, test = levels[given], parts[0] | parts[1], parts[2]
     predict = jax.jit(lambda params, given, known: expected(rbm, params, given, known, levels))
-    blocks = (slice(start, start + 1024) for start in range(0, len(films), 1024))
+    blocks = (slice(start, start + 256) for start in range(0, len(films), 256))
     by_rbm = np.concatenate([predict(params, given[rows], known[rows]) for rows in blocks])
     metrics: dict = {
         f"{name}, RMSE": float(np.mean((guesses - values) ** 2, where=test) ** 0.5)

@@ -133,7 +133,7 @@ class Table:
             if _is_summary(own):
                 self.refuse(row, "is a total among the data. Remove it.")
         *above, last = np.nan_to_num(values)
-        if np.count_nonzero(above) > 3 and min(above) >= 0 and np.isclose(sum(above), last, 1e-6):
+        if np.count_nonzero(above) > 3 and last != 0 and np.isclose(sum(above), last, 1e-6):
             self.refuse(-1, "is the sum of the rows above it. Remove it, or label it Total.")
 
 

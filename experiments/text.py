@@ -138,7 +138,7 @@ def main(config: Config) -> dict:
     metrics[f"{order}-gram, {unit}"] = ngrams.nats(test_tokens, order)
 
     best = min(histories, key=lambda kind: histories[kind]["validation_loss"].min())
-    prompt = test[:80].rpartition(" ")[0] + " " if config.prompt is None else config.prompt
+    prompt = re.sub(r"(?<= )\S+$", "", test[:80]) if config.prompt is None else config.prompt
     metrics |= write(config, saved.model[best], saved.params[best], vocabulary, prompt)
 
     figure, (ax,) = new_figure()
