@@ -22,6 +22,8 @@ Sentence = list[tuple[str, str]]
 # A long word keeps its first and its last letters, which say the most about it.
 FIRST_LETTERS, LAST_LETTERS = 3, 6
 ROW_LENGTH = 48
+# In training, this share of the words must be told from their letters and their neighbours alone.
+HIDDEN_WORDS = 0.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +35,7 @@ class Config(Training):
     batch_size: int = 32
     """Rows, into each of which sentences are packed up to 48 words."""
     show: str = "Capitu olhou para mim e não disse nada."
-    epochs: int = 16
+    epochs: int = 10
     learning_rate: float = 1e-2
     muon: bool = True
 
@@ -56,9 +58,12 @@ def encode(sentences: list[Sentence], vocabularies: tuple[Vocabulary, ...]) -> P
     return pack(np.split(rows, np.cumsum(lengths)[:-1]), max(ROW_LENGTH, *lengths))
 
 
-def logits_of(model: dict, params: dict, batch: Packed, key: Any = None) -> jax.Array:
-    keys = [None] * 3 if key is None else jax.random.split(key, 3)
+def logits_of(model: dict, params: dict, batch: Any, key: Any = None) -> jax.Array:
+    keys = [None] * 4 if key is None else jax.random.split(key, 4)
     words, letters = batch.values[..., 1], batch.values[..., 2:]
+    if key is not None:
+        hidden = jax.random.bernoulli(keys[3], HIDDEN_WORDS, words.shape)
+        words = jnp.where(hidden, Vocabulary.unknown, words)
     by_word = model["word"].apply(params["word"], words, keys[0])
     by_letters = model["letters"].apply(params["letters"], letters, letters >= 0, keys[1])
     xs, sentence = (

@@ -20,7 +20,9 @@ from jaxnn import recurrent
 from jaxnn.data import Streams, Vocabulary, streams
 
 CORPORA = {"shakespeare": "tinyshakespeare/input.txt", "casmurro": "dom_casmurro/dom-casmurro.txt"}
-STREAMS, WINDOW, MOST_WORDS, FEWEST_CHARACTERS = 64, 64, 5000, 5000
+MOST_WORDS, FEWEST_CHARACTERS = 5000, 5000
+# The streams and the window of a batch. A text has too few words for large ones.
+BATCHES = {"character": (64, 64), "word": (32, 20)}
 Kind = Literal["window", "elman", "gru", "lstm"]
 
 
@@ -80,23 +82,27 @@ def widest(config: Config, kind: Kind, vocabulary: Vocabulary) -> recurrent.Stac
     return network(widths[max(bisect.bisect(widths, config.parameters, key=size) - 1, 0)])
 
 
-def objective(model: recurrent.Stack) -> jaxnn.TruncatedBPTT:
+def objective(model: recurrent.Stack, window: int) -> jaxnn.TruncatedBPTT:
     def loss(params: Any, state: Any, batch: Streams, key: Any) -> tuple[jaxnn.Mean, Any]:
         state, logits = recurrent.unroll(model, params, batch.inputs, state, key=key)
         return jaxnn.cross_entropy(logits, batch.targets, batch.mask), state
 
-    return jaxnn.TruncatedBPTT(loss, model.initial_state, WINDOW)
+    return jaxnn.TruncatedBPTT(loss, model.initial_state, window)
 
 
 def learn(config: Config, seen: str, held_out: str) -> jaxnn.Saved:
     vocabulary = Vocabulary.fit(seen, config.unit, max_size=MOST_WORDS)
+    rows, window = BATCHES[config.unit]
     data, validation = (
-        streams(tokens, min(count, len(tokens) // WINDOW + 1))
-        for tokens, count in [(vocabulary.encode(seen), STREAMS), (vocabulary.encode(held_out), 8)]
+        streams(tokens, min(count, len(tokens) // window + 1))
+        for tokens, count in [(vocabulary.encode(seen), rows), (vocabulary.encode(held_out), 8)]
     )
     models = {kind: widest(config, kind, vocabulary) for kind in config.networks}
-    batches = -(-data.mask.shape[1] // WINDOW)
-    runs = {k: train(config, objective(m), m, data, validation, batches) for k, m in models.items()}
+    batches = -(-data.mask.shape[1] // window)
+    runs = {
+        k: train(config, objective(m, window), m, data, validation, batches)
+        for k, m in models.items()
+    }
     params = {kind: run.params for kind, run in runs.items()}
     histories = {kind: run.history for kind, run in runs.items()}
     return jaxnn.Saved(models, params, {"vocabulary": vocabulary, "histories": histories})
@@ -129,7 +135,7 @@ def main(config: Config) -> dict:
 
     metrics, unit = {}, f"nats a {vocabulary.unit}"
     for kind, model in saved.model.items():
-        nats = jaxnn.evaluate(objective(model), saved.params[kind], streams(test_tokens, 1))
+        nats = jaxnn.evaluate(objective(model, 100), saved.params[kind], streams(test_tokens, 1))
         metrics[f"{kind} of {optax.tree.size(saved.params[kind]):,} parameters, {unit}"] = float(
             nats
         )
