@@ -59,7 +59,7 @@ def encode(sentences: list[Sentence], vocabularies: tuple[Vocabulary, ...]) -> P
 
 
 def logits_of(model: dict, params: dict, batch: Any, key: Any = None) -> jax.Array:
-    keys = [None] * 4 if key is None else jax.random.split(key, 4)
+    keys: Any = [None] * 4 if key is None else jax.random.split(key, 4)
     words, letters = batch.values[..., 1], batch.values[..., 2:]
     if key is not None:
         hidden = jax.random.bernoulli(keys[3], HIDDEN_WORDS, words.shape)
