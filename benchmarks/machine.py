@@ -10,7 +10,7 @@ import sys
 from benchmarks.harness import Case, Job, jax_job, normal, race
 
 _PACKAGES = "jax", "flax", "equinox", "torch", "scikit-learn", "thrml", "hamon", "dwave-samplers"
-_SIDE = 1536
+_SIDE, _PRODUCTS = 768, 20
 _HARDWARE = """
 import cpuinfo, jax
 print(cpuinfo.get_cpu_info()["brand_raw"], jax.devices()[0].device_kind, sep="\\n")
@@ -30,9 +30,9 @@ def describe() -> dict[str, str]:
 
 
 def matrix_rate() -> float:
-    """The floating-point operations a second of a large product in XLA."""
-    timing = race(Case("Product", "", (), {"jaxnn": _product}), turns=7)["jaxnn"]
-    return 2 * _SIDE**3 / timing.seconds
+    """The floating-point operations a second of large products in XLA, at their best."""
+    case = Case("Product", "", (), {"jaxnn": _products})
+    return 2 * _PRODUCTS * _SIDE**3 / min(race(case, turns=3)["jaxnn"].seconds for _ in range(3))
 
 
 def import_seconds() -> float:
@@ -41,7 +41,9 @@ def import_seconds() -> float:
     return statistics.median(float(subprocess.check_output(command)) for _ in range(5))
 
 
-def _product() -> Job:
+def _products() -> Job:
     import jax
 
-    return jax_job(jax.jit(jax.numpy.matmul), normal(_SIDE, _SIDE), normal(_SIDE, _SIDE))
+    # In a loop, so that getting memory for the result does not count.
+    power = jax.jit(lambda w: jax.lax.fori_loop(0, _PRODUCTS, lambda _, x: w @ x, w))
+    return jax_job(power, normal(_SIDE, _SIDE) / _SIDE**0.5)

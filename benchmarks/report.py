@@ -18,12 +18,12 @@ def ratios(rows: list[dict]) -> dict[str, list[float]]:
     for row in rows:
         (_, ours), *others = row["timings"].items()
         own = {name: timing["seconds"] / ours["seconds"] for name, timing in others}
-        if peers := [ratio for name, ratio in own.items() if not name.startswith("jaxnn")]:
+        if peers := [ratio for name, ratio in own.items() if _is_peer(name)]:
             own["the fastest"] = min(peers)
         for name, ratio in own.items():
             found.setdefault(name, []).append(ratio)
     if fastest := found.pop("the fastest", None):
-        found |= {"the fastest": fastest} if fastest not in found.values() else {}
+        found |= {"the fastest": fastest} if sum(map(_is_peer, found)) > 1 else {}
     return found
 
 
@@ -75,7 +75,7 @@ def draw_chart(results: dict, path: Path) -> None:
     by_group = {
         group: peers[-1]
         for group, rows in results["groups"].items()
-        if (peers := [v for name, v in ratios(rows).items() if not name.startswith("jaxnn")])
+        if (peers := [v for name, v in ratios(rows).items() if _is_peer(name)])
     }
     if not by_group:
         return
@@ -97,6 +97,10 @@ def draw_chart(results: dict, path: Path) -> None:
     ax.grid(alpha=0.3)
     ax.legend()
     figure.savefig(path, dpi=100)
+
+
+def _is_peer(name: str) -> bool:
+    return not name.startswith("jaxnn")
 
 
 def _cell(timings: dict[str, dict], name: str) -> str:

@@ -50,7 +50,7 @@ def dates(column: Sequence[str], spelling: str | None) -> dict[str, list]:
 
 def _date(cell: str, form: str) -> datetime | None:
     try:
-        if form == _ISO:
+        if form == _ISO and cell[10:11] in "T ":  # Python would take any sign before the hour
             found = datetime.fromisoformat(cell)
         else:
             found = datetime.strptime(*(re.sub(r"[-/.,\s]+", " ", text) for text in (cell, form)))

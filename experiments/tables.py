@@ -166,14 +166,14 @@ def read_table(path: Path, needed: Sequence[str] = ()) -> Table:
 def _parse(path: Path, text: str, separator: str, needed: Sequence[str]) -> Table | None:
     found = [(row, line) for row, line in _split(path, text, separator) if any(row)]
     rows, lines = [row for row, _ in found], [line for _, line in found]
-    for place, (row, below) in enumerate(
-        zip(rows[:_LONGEST_TITLE], [*rows[1:], ["0"]], strict=False)
-    ):
+    for place, row in enumerate(rows[:_LONGEST_TITLE]):
         names = row[: max(column for column, cell in enumerate(row, 1) if cell)]
         if needed:
             is_header = set(map(_plain, needed)) <= set(map(_plain, names))
         else:
-            is_header = not any(map(cells.is_value, names)) and any(map(cells.is_value, below))
+            below = [cell for own in rows[place + 1 : place + 2] for cell in own]
+            has_data = len(rows) == 1 or any(map(cells.is_value, below))
+            is_header = has_data and not any(map(cells.is_value, names))
         if is_header:
             return Table(path, names, rows[place + 1 :], lines[place + 1 :], separator)
     return None

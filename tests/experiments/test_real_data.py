@@ -29,7 +29,8 @@ pytestmark = pytest.mark.usefixtures("stand_ins")
 def run(tmp_path, monkeypatch):
     """Train; then use the saved model, which must give the same metrics without training."""
 
-    def both(experiment, **options):
+    def both(experiment, steps=recipe.QUICK_STEPS, **options):
+        monkeypatch.setattr(recipe, "QUICK_STEPS", steps)
         config = experiment.Config(quick=True, runs=tmp_path / "runs", **options)
         metrics = experiment.main(config)
         (folder,) = config.runs.iterdir()
@@ -91,7 +92,15 @@ def test_classify_a_users_own_file(run, tmp_path):
 
 
 def test_transduce(run):
-    metrics = run(transduce, learning_rate=0.05, muon=False, batch_size=32, show=("cabd",))
+    metrics = run(
+        transduce,
+        steps=90,
+        dropout=0.0,
+        learning_rate=0.03,
+        muon=False,
+        batch_size=32,
+        show=("cabd",),
+    )
     assert metrics["network, wrong"] < 0.1
     assert metrics["examples"] == {"cabd": "C Z"}
 
@@ -103,7 +112,7 @@ def test_any_listed_target_is_right():
 
 
 def test_tag(run):
-    metrics = run(tag, muon=False, show="eco alfa")
+    metrics = run(tag, steps=90, muon=False, show="eco alfa")
     assert metrics["network, accuracy"] == metrics["each word's commonest tag, accuracy"] == 1
     assert metrics["example"] == "eco/VERB alfa/NOUN"
 
@@ -127,13 +136,12 @@ def test_mnist(run):
     assert metrics == {"MLP, accuracy": 1, "linear, accuracy": 1}
 
 
-def test_digit_strings(run, monkeypatch):
-    monkeypatch.setattr(recipe, "QUICK_STEPS", 150)
-    metrics = run(digit_strings, learning_rate=0.1, muon=False, batch_size=16)
+def test_digit_strings(run):
+    metrics = run(digit_strings, steps=150, learning_rate=0.1, muon=False, batch_size=16)
     assert metrics["network, strings right"] > 0.5
     assert digit_strings.collapse(np.array([10, 3, 3, 10, 3, 4, 4])) == [3, 3, 4]
 
 
 def test_moving_digits(run):
-    metrics = run(moving_digits, learning_rate=0.03, hidden=16, batch_size=120)
-    assert metrics["network, accuracy"] > 0.2  # chance is an eighth
+    metrics = run(moving_digits, steps=300, hidden=32, batch_size=40)
+    assert metrics["network, accuracy"] > 0.3  # chance is an eighth
