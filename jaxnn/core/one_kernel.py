@@ -41,7 +41,7 @@ def in_one_kernel(loop: Callable[[], PyTree]) -> PyTree:
 def _fits_in_a_kernel(operation: Any) -> bool:
     """XLA leaves products of two matrices, and sums, to a library that a kernel cannot call."""
     name, arrays = operation.primitive.name, [v.aval for v in operation.invars + operation.outvars]
-    if any(getattr(array, "dtype", None) not in _TYPES for array in arrays):
+    if any(getattr(array, "dtype", None) not in _TYPES or not array.size for array in arrays):
         return False
     if name == "dot_general":
         ((summed, _), _), (vector, matrix, _) = operation.params["dimension_numbers"], arrays

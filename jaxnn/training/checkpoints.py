@@ -14,7 +14,8 @@ from jaxnn.training.feeds import Rows
 from jaxnn.training.progress import Progress, Recipe, Settings, Status
 from jaxnn.training.results import join_rows
 
-FORMAT = 1
+FORMAT = 2
+"""It holds what format 1 does, and differs in how the energy models' rules draw."""
 
 
 class Checkpoints:
@@ -50,10 +51,10 @@ class Checkpoints:
             self.from_start = self._probe(first, identity.STEPS_FROM_START)
             return first, []
         about = self._read(step, about=self.orbax.args.JsonRestore())
-        if about.get("format") != FORMAT:
+        if about.get("format") not in (1, FORMAT):
             raise ValueError(
                 f"{self.folder} holds a checkpoint of format {about.get('format')}, and this jaxnn "
-                f"reads format {FORMAT}. Upgrade it."
+                f"reads up to format {FORMAT}. Upgrade it."
             )
         for name, fact in self.facts.items():
             self._require(about["facts"].get(name) == fact, name)
@@ -63,9 +64,13 @@ class Checkpoints:
         progress = replicate(_unpack(arrays, "progress", about, first), self.recipe.mesh)
         same_setup = about["setup"] == identity.describe_setup(self.recipe)
         self.from_start = self._probe(first, identity.STEPS_FROM_START)
+        objective = self.recipe.objective(self.settings)
+        is_redrawn = about["format"] < getattr(objective, "draws_since_format", 1)
         for saved, found in zip(
             about["probes"], (self.from_start, self._probe(progress, 1)), strict=True
         ):
+            if is_redrawn:  # its steps cannot be replayed, so only its parameters are compared
+                saved = found | {"params": saved["params"]}
             difference = identity.first_difference(saved, found, same_setup)
             self._require(difference is None, difference)
         history = _unpack(arrays, "history", about, dict.fromkeys(about["columns"], 0))

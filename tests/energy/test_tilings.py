@@ -58,3 +58,16 @@ def test_a_cold_sweep_equals_a_loop_over_the_units(name, cpu, key, monkeypatch):
     before, after = (-(a @ w * a).sum(1) / 2 - a @ b for a in (start, s))
     got = jax.device_get(sweep(BoltzmannParams(couplings, b), start))
     np.testing.assert_equal(got, (s, after - before, after))
+
+
+@pytest.mark.parametrize(
+    ("machine", "slots"),
+    [(Boltzmann(67), range(67)), (Boltzmann(4, graph=Graph.lattice(4)), [0, 2, 1, 3])],
+    ids=["complete", "ring"],
+)
+def test_persistent_chains_are_stored_as_checkpoints_of_format_1_hold_them(machine, slots, key):
+    kernel = Gibbs().kernel(machine, machine.init(key), Conditions())
+    state = jax.numpy.arange(machine.size, dtype=float)[None]
+    stored = kernel.store(kernel.enter(state))
+    assert stored.ravel().tolist() == list(slots)
+    assert (kernel.leave(kernel.restore(stored)) == state).all()

@@ -15,6 +15,7 @@ from jaxnn import DivergenceError, fit
 from jaxnn.training import supervision
 from tests.helpers import assert_close
 from tests.training import worker
+from tests.training.sampled_runs import sampled_run
 
 ROWS, SGD = np.arange(10.0), optax.sgd(0.1)
 
@@ -173,3 +174,12 @@ def test_streamed_batches_resume_where_they_were(kind, tmp_path):
     assert_close(
         run(tmp_path, steps=8, **options()).state, run(None, steps=8, **options()).state, 0
     )
+
+
+@pytest.mark.parametrize("name", ["rbm", "lattice"])
+def test_a_sampled_rules_checkpoint_of_format_1_resumes(name, tmp_path):
+    """They were written by `sampled_run(name, folder, 2)`. Never write them again."""
+    shutil.copytree(Path(__file__).parent / f"format_1_{name}", tmp_path, dirs_exist_ok=True)
+    with pytest.raises(ValueError, match="different params"):
+        sampled_run(name, tmp_path, 3, scale=2)
+    assert sampled_run(name, tmp_path, 3).history["step"].tolist() == [1, 2, 3]

@@ -56,6 +56,14 @@ class Kernel(abc.ABC):
         """The inverse of `enter`."""
         return chains
 
+    def store(self, chains: PyTree) -> PyTree:
+        """The form that checkpoints hold, which is the same on every platform and never changes."""
+        return chains
+
+    def restore(self, stored: PyTree) -> PyTree:
+        """The inverse of `store`."""
+        return stored
+
     @abc.abstractmethod
     def sweep(self, key: Array, chains: PyTree, temperature: Array) -> tuple[PyTree, PyTree]:
         """One transition, and any info."""

@@ -83,6 +83,12 @@ class _TemperedKernel(Kernel):
         states = self.inner.leave(chains.copies).reshape(*chains.rung.shape, -1)
         return jnp.take_along_axis(states, chains.rung.argmin(0)[None, :, None], axis=0)[0]
 
+    def store(self, chains: _Ladders) -> _Ladders:
+        return chains._replace(copies=self.inner.store(chains.copies))
+
+    def restore(self, stored: _Ladders) -> _Ladders:
+        return stored._replace(copies=self.inner.restore(stored.copies))
+
     def sweep(self, key: Array, chains: _Ladders, temperature: Array) -> tuple[_Ladders, Swaps]:
         copies, rung, ladder, parity = chains
         sweep_key, swap_key = jax.random.split(key)

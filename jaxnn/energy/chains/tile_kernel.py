@@ -16,7 +16,7 @@ from jaxnn.energy.chains import neighbours
 from jaxnn.energy.chains.fused_sweep import MOST_SLOTS, fused_sweep
 from jaxnn.energy.chains.kernel import Conditions, Kernel, Rule
 from jaxnn.energy.chains.neighbours import Sums, as_indices, rows_of, set_rows, take
-from jaxnn.energy.chains.tiling import Group, choose_tiling
+from jaxnn.energy.chains.tiling import Group, Tiling, choose_tiling, stored_tiling
 from jaxnn.energy.units import Units, energy_gap
 
 
@@ -71,12 +71,16 @@ class TileKernel(Kernel):
         self.updated = slice(start, start + sum(g.tiles * g.rows for g in self.tiling.groups))
 
     def enter(self, state: Array) -> Array:
-        if self.tiling.units is None:
-            return state.T
-        return state.T.at[as_indices(self.tiling.units)].get(mode="fill", fill_value=0)
+        return _into_slots(self.tiling, state)
 
     def leave(self, chains: Array) -> Array:
-        return chains.T if self.tiling.slots is None else take(chains, self.tiling.slots).T
+        return _out_of_slots(self.tiling, chains)
+
+    def store(self, chains: Array) -> Array:
+        return _into_slots(stored_tiling(self.model, self.order), self.leave(chains))
+
+    def restore(self, stored: Array) -> Array:
+        return self.enter(_out_of_slots(stored_tiling(self.model, self.order), stored))
 
     def sweep(self, key: Array, chains: Array, temperature: Array) -> tuple[Array, Moved]:
         updated, temperature = self.updated, jnp.reshape(temperature, (1, -1))
@@ -177,6 +181,16 @@ def _decide(
     rule: Rule, units: Units, field: Array, threshold: Array, old: Array, heat: Array
 ) -> Array:
     return rule.decide(energy_gap(field, units), threshold, old, heat, units)
+
+
+def _into_slots(tiling: Tiling, state: Array) -> Array:
+    if tiling.units is None:
+        return state.T
+    return state.T.at[as_indices(tiling.units)].get(mode="fill", fill_value=0)
+
+
+def _out_of_slots(tiling: Tiling, chains: Array) -> Array:
+    return chains.T if tiling.slots is None else take(chains, tiling.slots).T
 
 
 def _part(given: _Given, start: Array | int, rows: int) -> _Given:

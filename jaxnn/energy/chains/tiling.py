@@ -58,6 +58,11 @@ def choose_tiling(machine: Boltzmann, order: str, first: int) -> Tiling:
     return _choose_tiling(machine, order, first, on_a_cpu())
 
 
+def stored_tiling(machine: Boltzmann, order: str) -> Tiling:
+    """The slots of persistent chains. Checkpoints hold them, so they must not change."""
+    return by_colour(machine, 0) if order == "colours" and machine.graph is not None else Tiling(())
+
+
 def on_a_cpu() -> bool:
     """A CPU does best with one unit's chains in its registers, an accelerator with many units."""
     return jax.default_backend() == "cpu"
@@ -83,6 +88,7 @@ def _choose_tiling(machine: Boltzmann, order: str, first: int, cpu: bool) -> Til
     return Tiling(groups, units, slots[:-1], in_blocks=True)
 
 
+@functools.lru_cache(maxsize=16)
 def by_colour(machine: Boltzmann, first: int) -> Tiling:
     """The units from `first` on, in tiles of one colour and of the size that costs the least."""
     assert machine.graph is not None

@@ -1,6 +1,7 @@
 """Training an RBM by contrastive divergence, from the data or from persistent chains."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -62,6 +63,9 @@ class ContrastiveDivergence:
     tempering: ParallelTempering | None = None
     centred: bool = False
     settling: int = 10
+
+    draws_since_format: ClassVar[int] = 2
+    """The oldest format of checkpoint whose steps this rule can replay."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.rbm, RBM):

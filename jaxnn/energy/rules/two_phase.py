@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -70,6 +71,9 @@ class TwoPhase:
     sampler: Sampler = Gibbs()
     mean_field: bool = False
     centred: bool = False
+
+    draws_since_format: ClassVar[int] = 2
+    """The oldest format of checkpoint whose steps this rule can replay."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.machine, Boltzmann):
@@ -141,8 +145,10 @@ class TwoPhase:
             shape, heat = (self.chains, machine.size), self._temperatures()[: -self.sweeps]
             start = random_states(start_key, shape, machine.units, params.biases.dtype)
             chains = kernel.sweep_at_each(cool_key, kernel.enter(start), heat)
+        else:
+            chains = kernel.restore(chains)
         chains = shared.continue_chains(key, kernel, chains, self.sweeps, self.temperature)
-        return kernel.leave(chains), chains
+        return kernel.leave(chains), kernel.store(chains)
 
     def _pseudo_likelihood_loss(self, key: Array, params: BoltzmannParams, batch: PyTree) -> Mean:
         """Free one visible unit with the hidden ones, and average its chance of being right."""
