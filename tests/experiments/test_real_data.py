@@ -132,6 +132,7 @@ def test_music(run, network, tmp_path):
 
 
 def test_mnist(run):
+    assert mnist.mnist("t10k").inputs.max() == 1
     metrics = run(mnist, hidden=(32,), learning_rate=0.02)
     assert metrics == {"MLP, accuracy": 1, "linear, accuracy": 1}
 
