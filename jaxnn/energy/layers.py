@@ -13,14 +13,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxnn.core.checks import check_values
-from jaxnn.core.random import bulk_key
+from jaxnn.core.random import bulk_key, draw_by_inversion
 from jaxnn.energy.units import (
     Units,
     check_states,
     energy_gap,
     mean_state,
     off_value,
-    open_uniform,
     switch,
     thermal_noise,
 )
@@ -129,7 +128,7 @@ class Categorical:
 
     def draw(self, key: Array, fields: Array, temperature: ArrayLike = 1.0) -> Array:
         logits = self._by_unit(fields)
-        gumbel = -jnp.log(-jnp.log(open_uniform(key, logits.shape, logits.dtype)))
+        gumbel = draw_by_inversion(key, lambda u: -jnp.log(-jnp.log(u)), logits.shape, logits.dtype)
         scale = jnp.expand_dims(temperature, -1) if jnp.ndim(temperature) else temperature
         return jnp.argmax(logits + scale * gumbel, -1).astype(fields.dtype)
 

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxnn.core.checks import as_scalar, check_values
-from jaxnn.core.random import bulk_key
+from jaxnn.core.random import bulk_key, draw_by_inversion
 
 Units: TypeAlias = Literal["spin", "binary"]
 """A unit that is on has the value 1. Off is −1 for a spin, and 0 for a binary unit."""
@@ -62,14 +62,8 @@ def thermal_noise(
     key: Array, shape: tuple[int, ...], temperature: ArrayLike, dtype: DTypeLike
 ) -> Array:
     """Logistic noise of scale T, which a gap exceeds with probability `σ(gap / T)`."""
-    u = open_uniform(key, shape, dtype)
-    return (jnp.asarray(temperature, u.dtype) * jnp.log(u / (1 - u))).astype(dtype)
-
-
-def open_uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Uniform numbers that are neither 0 nor 1, in float32 at least."""
-    exact = jnp.float64 if dtype == jnp.float64 else jnp.float32
-    return jax.random.uniform(bulk_key(key), shape, exact) + jnp.finfo(exact).eps / 2
+    noise = draw_by_inversion(key, lambda u: jnp.log(u / (1 - u)), shape, dtype)
+    return (jnp.asarray(temperature, noise.dtype) * noise).astype(dtype)
 
 
 def mean_state(gap: Array, units: Units) -> Array:

@@ -14,8 +14,8 @@ from jaxnn.training.feeds import Rows
 from jaxnn.training.progress import Progress, Recipe, Settings, Status
 from jaxnn.training.results import join_rows
 
-FORMAT = 2
-"""It holds what format 1 does, and differs in how the energy models' rules draw."""
+FORMAT = 3
+"""All formats hold the same, and differ in how the energy models' rules draw."""
 
 
 class Checkpoints:
@@ -51,7 +51,7 @@ class Checkpoints:
             self.from_start = self._probe(first, identity.STEPS_FROM_START)
             return first, []
         about = self._read(step, about=self.orbax.args.JsonRestore())
-        if about.get("format") not in (1, FORMAT):
+        if about.get("format") not in range(1, FORMAT + 1):
             raise ValueError(
                 f"{self.folder} holds a checkpoint of format {about.get('format')}, and this jaxnn "
                 f"reads up to format {FORMAT}. Upgrade it."

@@ -10,9 +10,8 @@ W = normal(0, 40, 40) / 6
 
 
 def iterate(h, offset=0.5):
-    offset = jnp.asarray(
-        offset
-    )  # XLA folds a constant into the loop, and leaves its argument unused
+    # XLA folds a constant into the loop, and leaves its argument unused.
+    offset = jnp.asarray(offset)
     return in_one_kernel(lambda: jax.lax.fori_loop(0, 3, lambda _, h: jnp.tanh(h @ W + offset), h))
 
 

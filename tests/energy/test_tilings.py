@@ -28,25 +28,25 @@ MACHINES = {
 }
 
 
-@pytest.mark.parametrize("cpu", [True, False], ids=["CPU", "accelerator"])
+@pytest.mark.parametrize("where", ["CPU", "accelerator", "lone chain"])
 @pytest.mark.parametrize("name", MACHINES)
-def test_a_cold_sweep_equals_a_loop_over_the_units(name, cpu, key, monkeypatch):
-    monkeypatch.setattr(tiling, "on_a_cpu", lambda: cpu)
+def test_a_cold_sweep_equals_a_loop_over_the_units(name, where, key, monkeypatch):
+    monkeypatch.setattr(tiling, "on_a_cpu", lambda: where != "accelerator")
+    lone = where == "lone chain"
     (machine, first), rng = MACHINES[name], np.random.default_rng(1)
     w, b = np.zeros((machine.size,) * 2), rng.integers(-2, 3, machine.size).astype(np.float32)
-    couplings = rng.integers(-3, 4, machine.edge_count).astype(
-        np.float32
-    )  # whole, so sums are exact
+    couplings = np.float32(rng.integers(-3, 4, machine.edge_count))  # whole, so sums are exact
     w[tuple(machine.edges.T)] = w[tuple(machine.edges.T[::-1])] = couplings
-    start = rng.choice(np.float32([-1, 1]), (3, machine.size))
+    start = rng.choice(np.float32([-1, 1]), (1 if lone else 3, machine.size))
 
     @jax.jit
     def sweep(params, state):
         kernel = TileKernel(machine, params, Conditions(), Gibbs(), "colours", first)
+        kernel = kernel.for_one_chain() if lone else kernel
         chains, info = kernel.sweep(key, kernel.enter(state), 0.0)
         return kernel.leave(chains), info.energy_change, kernel.energy(chains)
 
-    layout, s = tiling.choose_tiling(machine, "colours", first), start.copy()
+    layout, s = tiling.choose_tiling(machine, "colours", first, lone), start.copy()
     order = np.arange(machine.size) if layout.units is None else layout.units
     order = order if layout.turns is None else first + layout.turns
     order = order[(order >= first) & (order < machine.size)]

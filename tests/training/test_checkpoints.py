@@ -176,10 +176,13 @@ def test_streamed_batches_resume_where_they_were(kind, tmp_path):
     )
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", ["rbm", "lattice"])
-def test_a_sampled_rules_checkpoint_of_format_1_resumes(name, tmp_path):
+def test_a_sampled_rules_older_checkpoint_resumes(name, version, tmp_path):
     """They were written by `sampled_run(name, folder, 2)`. Never write them again."""
-    shutil.copytree(Path(__file__).parent / f"format_1_{name}", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(
+        Path(__file__).parent / f"format_{version}_{name}", tmp_path, dirs_exist_ok=True
+    )
     with pytest.raises(ValueError, match="different params"):
         sampled_run(name, tmp_path, 3, scale=2)
     assert sampled_run(name, tmp_path, 3).history["step"].tolist() == [1, 2, 3]

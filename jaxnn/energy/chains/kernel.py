@@ -48,6 +48,10 @@ class Kernel(abc.ABC):
     def __init__(self, model: Any, params: PyTree, conditions: Conditions) -> None:
         self.model, self.params, self.conditions = model, params, conditions
 
+    def for_one_chain(self) -> "Kernel":
+        """The same transition, arranged for a single chain."""
+        return self
+
     def enter(self, state: Array) -> PyTree:
         """From states `[chains, size]` to the kernel's own form."""
         return state

@@ -57,6 +57,7 @@ class Request(struct.PyTreeNode):
             (state.astype(dtype), self.conditions),
         )
         kernel = bind(self.sampler, self.model, params, conditions)
+        kernel = kernel.for_one_chain() if self.count == 1 else kernel
         return Started(kernel, kernel.enter(state), key)
 
 

@@ -9,11 +9,12 @@ from jax import Array
 
 from jaxnn.core import PyTree
 from jaxnn.core.description import ComparedByValue
+from jaxnn.core.random import draw_by_inversion
 from jaxnn.energy.chains.kernel import Conditions, Kernel, KernelSampler, Model
 from jaxnn.energy.chains.layer_kernel import LayerKernel
 from jaxnn.energy.chains.tile_kernel import TileKernel
 from jaxnn.energy.rbm import RBM
-from jaxnn.energy.units import Units, open_uniform, switch, thermal_noise
+from jaxnn.energy.units import Units, switch, thermal_noise
 
 Order: TypeAlias = Literal["colours", "sequential", "random"]
 
@@ -64,7 +65,7 @@ class Metropolis(Gibbs):
     """
 
     def thresholds(self, key: Array, old: Array, temperature: Array) -> Array:
-        affordable = -temperature * jnp.log(open_uniform(key, old.shape, old.dtype))
+        affordable = -temperature * draw_by_inversion(key, jnp.log, old.shape, old.dtype)
         return jnp.where(old == 1, affordable, -affordable).astype(old.dtype)
 
     def decide(

@@ -16,8 +16,11 @@ from jaxnn.energy.chains import neighbours
 from jaxnn.energy.chains.fused_sweep import MOST_SLOTS, fused_sweep
 from jaxnn.energy.chains.kernel import Conditions, Kernel, Rule
 from jaxnn.energy.chains.neighbours import Sums, as_indices, rows_of, set_rows, take
-from jaxnn.energy.chains.tiling import Group, Tiling, choose_tiling, stored_tiling
+from jaxnn.energy.chains.tiling import Group, Tiling, choose_tiling, on_a_cpu, stored_tiling
 from jaxnn.energy.units import Units, energy_gap
+
+# Where units have this many neighbours, it pays to fill a CPU's last vector with idle chains.
+_MANY_TERMS, _LANES = 16, 8
 
 
 class _Given(NamedTuple):
@@ -41,6 +44,7 @@ class TileKernel(Kernel):
         order: `"colours"`, or one unit at a time in `"sequential"` or `"random"` order.
         first: the units before this one are left as they are, at no cost.
         fused: take the GPU kernel where it can run.
+        lone: there is one chain, so vectors are to be filled with units.
     """
 
     def __init__(
@@ -52,16 +56,19 @@ class TileKernel(Kernel):
         order: str,
         first: int = 0,
         fused: bool = False,
+        lone: bool = False,
     ) -> None:
         super().__init__(machine, params, conditions)
         self.rule, self.order, self.first = rule, order, first
-        self.tiling = choose_tiling(machine, order, first)
+        self.tiling = choose_tiling(machine, order, first, lone)
         if machine.is_sparse:
             sums = functools.partial(neighbours.by_lists, machine, params.couplings)
         else:
             self.matrix = self.enter(self.enter(machine.to_matrix(params)[0]))
             sums = functools.partial(neighbours.by_matrix, self.matrix)
         self.sums = list(map(sums, self.tiling.groups))
+        has_many_terms = 2 * machine.edge_count >= _MANY_TERMS * machine.size
+        self.lanes = _LANES if on_a_cpu() and has_many_terms else 1
         fits = not machine.is_sparse and machine.size <= MOST_SLOTS
         self.fused = fused and fits and params.biases.dtype == "float32" and not platform_obstacle()
         biases, (clamp, evidence) = params.biases[None], conditions
@@ -69,6 +76,10 @@ class TileKernel(Kernel):
         self.clamp = None if clamp is None else self.enter(clamp)
         start = self.tiling.groups[0].start
         self.updated = slice(start, start + sum(g.tiles * g.rows for g in self.tiling.groups))
+
+    def for_one_chain(self) -> Kernel:
+        options = self.rule, self.order, self.first, self.fused
+        return TileKernel(self.model, self.params, self.conditions, *options, lone=True)
 
     def enter(self, state: Array) -> Array:
         return _into_slots(self.tiling, state)
@@ -92,7 +103,10 @@ class TileKernel(Kernel):
         if self.clamp is not None:
             stay = jnp.where(old == 1, -jnp.inf, jnp.inf)
             thresholds = jnp.where(self.clamp[updated], stay, thresholds)
-        given, change = _Given(self.biases[updated], thresholds, old), jnp.zeros_like(chains[0])
+        count, widen = chains.shape[1], functools.partial(_widen, self.lanes)
+        chains, temperature = widen(chains), widen(temperature)
+        given = _Given(widen(self.biases[updated]), widen(thresholds), chains[updated])
+        change = jnp.zeros_like(chains[0])
 
         for group, sums in zip(self.tiling.groups, self.sums, strict=True):
             own = _part(given, group.start - updated.start, group.tiles * group.rows)
@@ -106,7 +120,7 @@ class TileKernel(Kernel):
             else:
                 chains, by_group = plain()
             change += by_group
-        return chains, Moved(change)
+        return chains[:, :count], Moved(change[:count])
 
     def energy(self, chains: Array) -> Array:
         if self.first:
@@ -181,6 +195,12 @@ def _decide(
     rule: Rule, units: Units, field: Array, threshold: Array, old: Array, heat: Array
 ) -> Array:
     return rule.decide(energy_gap(field, units), threshold, old, heat, units)
+
+
+def _widen(lanes: int, array: Array) -> Array:
+    """Zero columns up to a multiple of `lanes`. A single column broadcasts, or is a lone chain."""
+    columns = array.shape[1]
+    return array if columns == 1 else jnp.pad(array, ((0, 0), (0, -columns % lanes)))
 
 
 def _into_slots(tiling: Tiling, state: Array) -> Array:

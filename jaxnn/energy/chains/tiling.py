@@ -53,9 +53,10 @@ class Tiling(NamedTuple):
     """Whether the units of a tile may be coupled."""
 
 
-def choose_tiling(machine: Boltzmann, order: str, first: int) -> Tiling:
-    """The fastest way to update the units from `first` on in that order."""
-    return _choose_tiling(machine, order, first, on_a_cpu())
+def choose_tiling(machine: Boltzmann, order: str, first: int, lone: bool = False) -> Tiling:
+    """The fastest way to update the units from `first` on in that order, in one chain or many."""
+    across_chains = on_a_cpu() and not (lone and machine.is_sparse)
+    return _choose_tiling(machine, order, first, across_chains)
 
 
 def stored_tiling(machine: Boltzmann, order: str) -> Tiling:
@@ -69,12 +70,12 @@ def on_a_cpu() -> bool:
 
 
 @functools.lru_cache(maxsize=16)
-def _choose_tiling(machine: Boltzmann, order: str, first: int, cpu: bool) -> Tiling:
+def _choose_tiling(machine: Boltzmann, order: str, first: int, across_chains: bool) -> Tiling:
     free = np.arange(first, machine.size)
     if order == "colours" and machine.graph is not None:
         colours = machine.graph.colours[first:]
         are_large = len(free) >= _FEWEST_COLOUR_ROWS * len(np.unique(colours))
-        if not cpu or (are_large and not machine.is_sparse):
+        if not across_chains or (are_large and not machine.is_sparse):
             return by_colour(machine, first)
         free = free[np.argsort(colours, kind="stable")]
     if machine.is_sparse or order == "random":

@@ -64,7 +64,7 @@ class ContrastiveDivergence:
     centred: bool = False
     settling: int = 10
 
-    draws_since_format: ClassVar[int] = 2
+    draws_since_format: ClassVar[int] = 3
     """The oldest format of checkpoint whose steps this rule can replay."""
 
     def __post_init__(self) -> None:

@@ -72,7 +72,7 @@ class TwoPhase:
     mean_field: bool = False
     centred: bool = False
 
-    draws_since_format: ClassVar[int] = 2
+    draws_since_format: ClassVar[int] = 3
     """The oldest format of checkpoint whose steps this rule can replay."""
 
     def __post_init__(self) -> None:
