@@ -95,7 +95,7 @@ class LSTM(GatedCell):
         self, from_input: Projection, from_hidden: Projection, state: LSTMState, extra: LSTMExtra
     ) -> LSTMState:
         *_, o, c = self.inner_values(from_input, from_hidden, state, extra)
-        h = o * self.activation(self._normalize(c, _MEMORY, extra))
+        h = o * self.activation(*self._normalize([c], _MEMORY, extra))
         return LSTMState(h @ jnp.asarray(extra.projection) if self.projection else h, c)
 
     def inner_values(
@@ -106,8 +106,7 @@ class LSTM(GatedCell):
         def peep(row: int, c: Array) -> Array | int:
             return per_unit(jnp.asarray(extra.peepholes)[row], c) * c if self.peepholes else 0
 
-        sums = map(jnp.add, from_input, from_hidden)
-        i, f, g, o = (self._normalize(v, gate, extra) for gate, v in enumerate(sums))
+        i, f, g, o = self._normalize(list(map(jnp.add, from_input, from_hidden)), _INPUT, extra)
         _, c = state
         i = self.gate_activation(i + peep(0, c))
         f = self.gate_activation(f + peep(1, c))
@@ -116,13 +115,17 @@ class LSTM(GatedCell):
         o = self.gate_activation(o + peep(2, c))
         return LSTMGates(i, f, g, o, c)
 
-    def _normalize(self, v: Array, row: int, extra: LSTMExtra) -> Array:
+    def _normalize(self, vs: list[Array], first_row: int, extra: LSTMExtra) -> list[Array]:
         if not self.layer_norm:
-            return v
-        gain, shift = (per_unit(jnp.asarray(p)[row], v) for p in (extra.gains, extra.shifts))
+            return vs
+        v = jnp.stack(vs)  # so that they share each sum
+        rows, batch_axes = slice(first_row, first_row + len(v)), range(1, v.ndim - 1)
+        gain, shift = (
+            jnp.expand_dims(jnp.asarray(p)[rows], batch_axes) for p in (extra.gains, extra.shifts)
+        )
         centred = v - v.mean(-1, keepdims=True)
         variance = jnp.mean(centred**2, -1, keepdims=True)
-        return gain * centred * jax.lax.rsqrt(variance + _LAYER_NORM_EPSILON) + shift
+        return list(gain * centred * jax.lax.rsqrt(variance + _LAYER_NORM_EPSILON) + shift)
 
     def init(self, key: Array) -> GatedParams:
         key, chrono_key, projection_key = jax.random.split(key, 3)

@@ -56,7 +56,7 @@ def backpropagate(
     d_outputs: tuple[PyTree, Array],
     *,
     chunk: int,
-    unroll: int,
+    unroll: int | None = None,
 ) -> Operands:
     """The gradient of every operand, from those of the last state and of the outputs.
 
@@ -87,42 +87,38 @@ def backpropagate(
         own = [None if s else g for s, g in zip(summed, d_from_input, strict=True)]
         return _Gradients(d_state, d_restart, _add(d.extra, d_extra)), _Deltas(delta, own)
 
-    def chunk_back(carry: tuple, start: Array | int) -> tuple[tuple, Array]:
-        d, d_weights, deltas = carry
-        length = deltas.hidden.shape[layout.chunk_axis]
+    def chunk_back(carry: tuple, first: Array) -> tuple[tuple, None]:
+        # The last chunk may have to start early. It comes first, so its spare slots hold zeros.
+        (d, d_weights, d_xs, deltas), start = carry, jnp.minimum(first, len(xs) - chunk)
 
         def record(done: Array, carry: tuple) -> tuple:
-            slot = length - 1 - done
+            slot = chunk - 1 - done
             d, now = step_back(carry[0], start + slot)
             return d, jax.tree.map(partial(_put, slot, layout.chunk_axis), carry[1], now)
 
-        loop = partial(lax.fori_loop, 0, length, record, (d, deltas), unroll=unroll)
+        steps = chunk - (first - start) if len(xs) % chunk else chunk
+        loop = partial(lax.fori_loop, 0, steps, record, (d, deltas), unroll=unroll)
         d, deltas = in_one_kernel(loop)
-        in_chunk = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=length)
+        in_chunk = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=chunk)
         x, h = in_chunk(xs), drop(*jax.tree.map(in_chunk, (tape.hidden, kept)))
         input_delta = _input_delta(layout, deltas)
         from_chunk = weight_gradients(layout, params, x, h, input_delta, deltas.hidden)
         d_x = jnp.moveaxis(layout.product(input_delta, to_input), layout.feature_axis, -1)
-        return (d, _add(d_weights, from_chunk), deltas), d_x
+        d_xs = lax.dynamic_update_slice_in_dim(d_xs, d_x, start, 0)
+        return (d, _add(d_weights, from_chunk), d_xs, deltas), None
 
-    def room_for(steps: int) -> _Deltas:
-        shape = list(tape.hidden.shape[1:])
-        shape[layout.feature_axis] = cell.hidden
-        shape.insert(layout.chunk_axis, steps)
-        gate = jnp.zeros(shape, xs.dtype)
-        gates = jnp.concatenate([gate] * len(summed), layout.feature_axis)
-        return _Deltas(gates, [None if s else gate for s in summed])
+    shape = list(tape.hidden.shape[1:])
+    shape[layout.feature_axis] = cell.hidden
+    shape.insert(layout.chunk_axis, chunk)
+    gate = jnp.zeros(shape, xs.dtype)
+    gates = jnp.concatenate([gate] * len(summed), layout.feature_axis)
+    deltas = _Deltas(gates, [None if s else gate for s in summed])
 
     d_state, d_restart = layout.arrange((d_last_state, _zeros_like(operands.restart)), 0)
     d = _Gradients(d_state, d_restart, _zeros_like(params.extra))
     d_weights = _zeros_like(layout.orient_params(params.replace(extra=None)))
-    whole, d_tail = len(xs) - len(xs) % chunk, []
-    if whole < len(xs):
-        (d, d_weights, _), d_x = chunk_back((d, d_weights, room_for(len(xs) - whole)), whole)
-        d_tail.append(d_x)
-    carry, starts = (d, d_weights, room_for(chunk)), jnp.arange(0, whole, chunk)
-    (d, d_weights, _), d_xs = lax.scan(chunk_back, carry, starts, reverse=True)
-    d_xs = jnp.concatenate([d_xs.reshape(whole, *xs.shape[1:]), *d_tail])
+    carry, firsts = (d, d_weights, jnp.zeros_like(xs), deltas), jnp.arange(0, len(xs), chunk)
+    (d, d_weights, d_xs, _), _ = lax.scan(chunk_back, carry, firsts, reverse=True)
     d_params = layout.orient_params(d_weights).replace(extra=d.extra)
     return Operands(d_params, d_xs, *layout.restore((d.state, d.restart), 0))
 

@@ -15,7 +15,7 @@ from jaxnn.recurrent.noise import zone_out
 from jaxnn.recurrent.plain_scan import Operands
 
 # The results of these are stored for the backward pass. Plain arithmetic is cheaper to redo.
-_WORTH_STORING = frozenset({"exp", "log", "log1p", "logistic", "rsqrt", "tanh"})
+_WORTH_STORING = frozenset({"exp", "log", "log1p", "logistic", "reduce_sum", "rsqrt", "tanh"})
 
 
 class Pullback(struct.PyTreeNode):

@@ -26,8 +26,6 @@ _CHUNK_ENTRIES = 2**18
 # Products are faster with a sequence in each column if there are many, or if they fill whole
 # vectors and the weights are wide.
 _MANY_COLUMNS, _VECTOR, _WIDE = 32, 8, 512
-# With no backward pass to feed, hoisting pays as long as all projections stay in the cache.
-_MOST_HOISTED_ENTRIES = 2**21
 # An accelerator pays for every iteration of a loop; a CPU runs longer bodies more slowly.
 _ACCELERATOR_UNROLL = 4
 
@@ -41,9 +39,8 @@ def gated_scan(
         "hoisted": (_hoisted_forward, _hoisted_backward),
         "fused": (_fused_forward, _fused_backward),
     }[schedule]
-    entries = math.prod(operands.xs.shape[:2]) * cell.gate_count * cell.hidden
-    is_small = schedule == "stepwise" and entries <= _MOST_HOISTED_ENTRIES
-    alone = _hoisted_forward if is_small else forward
+    # With no backward pass to feed, hoisting pays if the projections are no larger than the states.
+    alone = _hoisted_forward if schedule == "stepwise" and cell.gate_count == 1 else forward
     passes = Passes(*(partial(run, cell) for run in (plain_scan, alone, forward, backward)))
     return with_backward_pass(passes, operands, flags)
 
@@ -58,7 +55,7 @@ def _stepwise_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tupl
         x, (mask, reset, noise) = now
         state = layout.per_sequence(apply_reset)(reset, restart, state)
         h = hidden_of(state)
-        from_input = layout.project(cell, x, params.input_weights, params.bias)
+        from_input = layout.project_rows(cell, x, params.input_weights, params.bias)
         seen = drop_units(h, noise.kept, cell.recurrent_dropout)
         from_hidden = layout.project(cell, seen, params.hidden_weights, params.hidden_bias)
         state, pullback = update_with_pullback(
@@ -66,7 +63,7 @@ def _stepwise_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tupl
         )
         return state, (None if reset is None else hidden_of(state), Tape(h, pullback))
 
-    steps = layout.arrange((operands.xs, flags), 1)
+    steps = operands.xs, layout.arrange(flags, 1)
     state, (ys, tape) = in_one_kernel(lambda: lax.scan(step, start, steps))
     if ys is None:  # without resets, each step's output is what enters the next
         ys = jnp.concatenate([tape.hidden[1:], hidden_of(state)[None]])
@@ -78,9 +75,11 @@ def _stepwise_backward(
 ) -> Operands:
     time, batch, _ = operands.xs.shape
     rows = max(_CHUNK_ROWS, _CHUNK_ENTRIES // (cell.gate_count * cell.hidden))
-    chunk = min(time, max(1, rows // batch))
+    chunks = math.ceil(time / max(1, rows // batch))
     layout = _stepwise_layout(cell, operands)
-    return backpropagate(cell, layout, operands, flags, tape, d_outputs, chunk=chunk, unroll=1)
+    return backpropagate(
+        cell, layout, operands, flags, tape, d_outputs, chunk=math.ceil(time / chunks)
+    )
 
 
 def _stepwise_layout(cell: GatedCell, operands: Operands) -> Rows:
