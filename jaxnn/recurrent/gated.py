@@ -1,6 +1,7 @@
 """The gated cell: write the equations of one step, and `unroll` supplies the speed."""
 
 import abc
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, TypeAlias
@@ -98,13 +99,13 @@ class GatedCell(ComparedByValue, abc.ABC):
         """For each gate: Glorot input weights, orthogonal recurrent weights and a zero bias."""
         input_keys, hidden_keys = jax.random.split(key, (2, self.gate_count))
 
-        def draw(initializer: jax.nn.initializers.Initializer, keys: Array, rows: int) -> Array:
+        def draw(initializer: Callable, keys: Array, rows: int) -> Array:
             gates = jax.vmap(lambda key: initializer(key, (rows, self.hidden)), out_axes=1)(keys)
             return gates.reshape(rows, -1)
 
         return GatedParams(
             input_weights=draw(jax.nn.initializers.glorot_uniform(), input_keys, self.inputs),
-            hidden_weights=draw(jax.nn.initializers.orthogonal(), hidden_keys, self.output_size),
+            hidden_weights=draw(orthogonal, hidden_keys, self.output_size),
             bias=jnp.zeros(self.gate_count * self.hidden),
         )
 
@@ -166,6 +167,17 @@ class GatedCell(ComparedByValue, abc.ABC):
 
     def _project(self, x: Array, weights: Array, bias: Array | None) -> Projection:
         return self.split_gates(jnp.asarray(x, weights.dtype) @ weights, bias)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def orthogonal(key: Array, shape: tuple[int, int]) -> Array:
+    """A random matrix with orthonormal rows or columns. Under `vmap`, they are drawn in turn.
+
+    On a CPU, a batch of QR decompositions waits for XLA's threads while it holds one of them, so
+    several batches at once can hang for ever.
+    """
+    draw = functools.partial(jax.nn.initializers.orthogonal(), shape=shape)
+    return jax.custom_batching.sequential_vmap(draw)(key)
 
 
 def chrono_bias(key: Array, units: int, longest: int) -> Array:

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from jaxnn.core.arrays import per_unit
 from jaxnn.core.checks import check_activation, check_count
 from jaxnn.core.parameters import Parameters
-from jaxnn.recurrent.gated import GatedCell, GatedParams, Projection, chrono_bias
+from jaxnn.recurrent.gated import GatedCell, GatedParams, Projection, chrono_bias, orthogonal
 
 # The rows of the layer norms' parameters; the first four are also the order of the gates.
 _INPUT, _FORGET, _CANDIDATE, _OUTPUT, _MEMORY = range(5)
@@ -142,9 +142,7 @@ class LSTM(GatedCell):
             extra = extra.replace(peepholes=jnp.zeros((3, self.hidden)))
         if self.projection:
             shape = self.hidden, self.projection
-            extra = extra.replace(
-                projection=jax.nn.initializers.orthogonal()(projection_key, shape)
-            )
+            extra = extra.replace(projection=orthogonal(projection_key, shape))
         return params.replace(extra=extra if jax.tree.leaves(extra) else None)
 
     def initial_state(self, params: GatedParams, batch_shape: tuple[int, ...]) -> LSTMState:

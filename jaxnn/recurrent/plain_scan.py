@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool
 
@@ -34,6 +35,12 @@ class Flags(NamedTuple):
 def apply_reset(reset: Array | None, restart: PyTree, state: PyTree) -> PyTree:
     """The state that enters a step."""
     return state if reset is None else select(reset, restart, state)
+
+
+def entering_states(operands: Operands, flags: Flags, states: PyTree) -> PyTree:
+    """The state that enters each step, from those that leave them."""
+    earlier = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[:-1]]), operands.state, states)
+    return jax.vmap(apply_reset, (0, None, 0))(flags.reset, operands.restart, earlier)
 
 
 def plain_scan(

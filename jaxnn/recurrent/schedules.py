@@ -48,7 +48,7 @@ def explain_schedule(cell: Cell, params: PyTree, batch_shape: tuple[int, ...]) -
     >>> cell = LSTM(8, 512)
     >>> print(explain_schedule(cell, jax.eval_shape(cell.init, jax.random.key(0)), (1,)))
     It takes ...
-    "fused" would run "hoisted": the kernel takes up to 256 units, 4 gates and 4 arrays of state.
+    "fused" would run "hoisted": the kernel takes up to 256 units and 4 gates.
     """
     schedule = choose_schedule(cell, batch_shape)
     first = f'It takes "{schedule}": {_REASONS[schedule]}.'

@@ -46,7 +46,10 @@ def test_a_cold_sweep_equals_a_loop_over_the_units(name, where, key, monkeypatch
         chains, info = kernel.sweep(key, kernel.enter(state), 0.0)
         return kernel.leave(chains), info.energy_change, kernel.energy(chains)
 
-    layout, s = tiling.choose_tiling(machine, "colours", first, lone), start.copy()
+    layout, s = (
+        tiling.choose_tiling(machine, "colours", first, lone and machine.is_sparse),
+        start.copy(),
+    )
     order = np.arange(machine.size) if layout.units is None else layout.units
     order = order if layout.turns is None else first + layout.turns
     order = order[(order >= first) & (order < machine.size)]

@@ -39,6 +39,12 @@ def running(monkeypatch, capsys):
     if jax.__version_info__ < (0, 12):
         pytest.skip("the interpreter needs jax 0.12")
     _, plgpu = mosaic.pallas()
-    monkeypatch.setattr(substitution._either, "bind", lambda *a, special, **_: special(*a))
+    bind = substitution._either.bind
+
+    def as_on_cuda(*operands, **params):
+        is_a_kernel = params["platform"] == "cuda"
+        return params["special"](*operands) if is_a_kernel else bind(*operands, **params)
+
+    monkeypatch.setattr(substitution._either, "bind", as_on_cuda)
     yield lambda: plgpu.force_gpu_interpret_mode(plgpu.InterpretGPUParams(detect_races=True))
     assert "RACE DETECTED" not in capsys.readouterr().out

@@ -8,7 +8,10 @@ from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from jaxnn import recurrent
 from jaxnn.recurrent import GRU, LSTM, Elman, explain_schedule
+from jaxnn.recurrent.kernels import fused_scan
 from tests.helpers import normal
+from tests.kernels import emulation
+from tests.kernels.conftest import ON_A_GPU
 from tests.recurrent.test_schedules import TRANSFORMS
 
 
@@ -27,6 +30,16 @@ class LearntStart(recurrent.GatedCell):
         leak = jnp.broadcast_to(jax.nn.softmax(extra[1]), h.shape)
         keep = jnp.exp(-jax.nn.softplus(from_input[0] + from_hidden[0]) - leak)
         return keep * h + (1 - keep) * jnp.tanh(from_input[1] * (1 + from_hidden[1]))
+
+
+class ManyStates(recurrent.GatedCell):
+    gate_count = 4
+
+    def initial_state(self, params, batch_shape):
+        return (super().initial_state(params, batch_shape),) * 3
+
+    def gates(self, from_input, from_hidden, state, extra):
+        return jnp.tanh(sum(map(jnp.multiply, from_input, from_hidden))), *state[:2]
 
 
 def problem(cell, time=4, batch=3, flagged=True, scale=1.0, **options):
@@ -69,20 +82,46 @@ def test_values_and_gradients_are_within_a_thousandth(name, running):
     assert 1e-5 < worst_error(running, *problem(cell, **options)) < 1e-3
 
 
+LONG_RUNS = {
+    "long memories": (LSTM(8, 64, chrono=1000), {"time": 1000, "flagged": False}),
+    "a cluster's width": (LSTM(8, 200, peepholes=True), {"time": 300, "scale": 1e-8}),
+    "GRU": (GRU(8, 130), {"time": 500, "flagged": False, "scale": 1e4}),
+    "unbounded": (Elman(8, 64, jax.nn.softplus), {"time": 300, "flagged": False}),
+}
+
+
+@pytest.mark.parametrize("name", LONG_RUNS)
+def test_rounding_stays_within_a_thousandth_over_long_sequences(name, running, monkeypatch):
+    if not ON_A_GPU:
+        monkeypatch.setattr(fused_scan, "run_loop", emulation.run_loop)
+    cell, options = LONG_RUNS[name]
+    assert 1e-5 < worst_error(running, *problem(cell, **options)) < 1e-3
+
+
+def test_bfloat16_is_as_close_as_its_digits_allow(running):
+    loss_by, arguments = problem(GRU(3, 20))
+    arguments = jax.tree.map(lambda a: jnp.asarray(a, jnp.bfloat16), arguments)
+    assert worst_error(running, loss_by, arguments) < 0.03
+
+
 def test_the_scan_takes_over_beyond_the_range_of_float16(running):
-    loss_by, (params, xs, state) = problem(Elman(3, 8, jax.nn.relu), flagged=False)
+    loss_by, (params, xs, state) = problem(Elman(3, 8, jax.nn.softplus), flagged=False)
     with running():
         gradients, (_, ys) = jax.jit(loss_by("fused"))(params, 1e6 * xs, state)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
-    want = recurrent.unroll(Elman(3, 8, jax.nn.relu), params, 1e6 * xs, state)[1]
+    want = recurrent.unroll(Elman(3, 8, jax.nn.softplus), params, 1e6 * xs, state)[1]
     assert np.linalg.norm(ys - want) < 1e-3 * np.linalg.norm(want)
 
 
 @pytest.mark.parametrize(
-    "cell", [LSTM(3, 128, peepholes=True), LSTM(3, 256), LearntStart(3, 9)], ids=repr
+    "cell",
+    [LSTM(3, 128, peepholes=True), LSTM(3, 256, peepholes=True), LearntStart(3, 9)],
+    ids=repr,
 )
-def test_both_kernels_lower_for_cuda(cell, kernels_in):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_both_kernels_lower_for_cuda(cell, dtype, kernels_in):
     loss_by, arguments = problem(cell)
+    arguments = jax.tree.map(lambda a: jnp.asarray(a, dtype), arguments)
     assert kernels_in(loss_by("fused"), *arguments) == 2
 
 
@@ -111,8 +150,11 @@ def test_what_rules_the_kernel_out_is_named():
         return explain_schedule(cell, jax.eval_shape(cell.init, jax.random.key(0)), (8,))
 
     assert "would run the kernel" in explanation(GRU(3, 8))
-    assert "use reduce_sum, which is not pointwise" in explanation(LSTM(3, 8, layer_norm=True))
+    assert "which is not pointwise" in explanation(LSTM(3, 8, layer_norm=True))
     assert "not one number a unit" in explanation(LSTM(3, 8, projection=4))
+    assert "have a kink" in explanation(Elman(3, 8, jax.nn.relu))
+    assert "have a kink" in explanation(GRU(3, 8, activation=jax.nn.hard_tanh))
+    assert "shared memory" in explanation(ManyStates(3, 8))
     assert "no recurrent dropout" in explanation(GRU(3, 8, zoneout=0.1))
     with jax.default_matmul_precision("highest"):
         assert "more precision" in explanation(GRU(3, 8))

@@ -1,3 +1,4 @@
+import re
 from dataclasses import dataclass
 
 import jax
@@ -106,3 +107,9 @@ def test_errors_name_the_cause(change, message):
 def test_sizes_must_be_positive_integers():
     with pytest.raises(ValueError, match="hidden must be an integer of at least 1, got 0"):
         GRU(3, 0)
+
+
+def test_init_has_no_batched_qr_decomposition_which_can_hang_a_cpu(key):
+    init = jax.vmap(LSTM(3, 5, projection=4).init)
+    lowered = jax.jit(init).trace(jax.random.split(key, 2)).lower(lowering_platforms=("cpu",))
+    assert set(re.findall(r'geqrf.*?num_batch_dims = "(\d+)"', lowered.as_text())) == {"0"}

@@ -130,20 +130,28 @@ def _anneal(request: Request, temperatures: Array) -> Annealed:
     in_columns = isinstance(kernel, TileKernel)
     look = (lambda chains: chains) if in_columns else kernel.leave
 
-    def cool(carry: tuple, now: tuple[Array, Array]) -> tuple[tuple, Array]:
-        chains, energy, best, lowest = carry
-        chains, info = kernel.sweep(now[0], chains, now[1])
+    def keep_best(carry: tuple, swept: tuple[PyTree, PyTree]) -> tuple[tuple, Array]:
+        (_, energy, best, lowest), (chains, info) = carry, swept
         energy = energy + info.energy_change if isinstance(info, Moved) else kernel.energy(chains)
         better = jnp.expand_dims(energy < lowest, 0 if in_columns else 1)
         best = jnp.where(better, look(chains), best)
         return (chains, energy, best, jnp.minimum(energy, lowest)), energy.mean()
 
-    energy, steps = kernel.energy(chains), lax.stop_gradient(temperatures)
-    start = chains, energy, look(chains), energy
-    (chains, _, best, _), trace = lax.scan(cool, start, (jax.random.split(key, len(steps)), steps))
+    def cool(carry: tuple, now: tuple[Array, Array]) -> tuple[tuple, Array]:
+        return lax.scan(keep_best, carry, kernel.sweeps(now[0], carry[0], now[1]), unroll=True)
+
+    energy, stride = kernel.energy(chains), kernel.stride(chains)
+    steps = jax.random.split(key, len(temperatures)), lax.stop_gradient(temperatures)
+    whole = len(temperatures) - len(temperatures) % stride
+    strides = jax.tree.map(lambda a: a[:whole].reshape(-1, stride), steps)
+    carry, trace = lax.scan(cool, (chains, energy, look(chains), energy), strides)
+    if whole < len(temperatures):
+        carry, last = cool(carry, jax.tree.map(lambda a: a[whole:], steps))
+        trace = jnp.append(trace, last)
+    chains, _, best, _ = carry
 
     # The running energy gathers rounding, so the last word goes to energies computed afresh.
     both = jnp.stack([kernel.leave(best) if in_columns else best, kernel.leave(chains)])
     energies = request.model.energy(request.params, both)
     states = jnp.where((energies[0] <= energies[1])[:, None], both[0], both[1])
-    return Annealed(states, energies.min(0), temperatures, trace)
+    return Annealed(states, energies.min(0), temperatures, trace.ravel())

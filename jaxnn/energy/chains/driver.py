@@ -166,7 +166,15 @@ def run_sweeps(
             lambda a, b: b if a is b else jnp.where(index < adapting, a, b), adapted, chains
         )
 
-    return lax.fori_loop(0, sweeps, sweep, chains)
+    def take_stride(index: Array, chains: PyTree) -> PyTree:
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, index * stride + jnp.arange(stride))
+        after_each, _ = kernel.sweeps(keys, chains, jnp.full(stride, temperature))
+        return jax.tree.map(lambda a: a[-1], after_each)
+
+    if (stride := kernel.stride(chains)) == 1:
+        return lax.fori_loop(0, sweeps, sweep, chains)
+    chains = lax.fori_loop(0, sweeps // stride, take_stride, chains)
+    return lax.fori_loop(sweeps - sweeps % stride, sweeps, sweep, chains)
 
 
 def running_moments(

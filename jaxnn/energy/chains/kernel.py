@@ -72,6 +72,19 @@ class Kernel(abc.ABC):
     def sweep(self, key: Array, chains: PyTree, temperature: Array) -> tuple[PyTree, PyTree]:
         """One transition, and any info."""
 
+    def stride(self, chains: PyTree) -> int:
+        """How many sweeps are best made in one call of `sweeps`. Above 1, nothing adapts."""
+        return 1
+
+    def sweeps(self, keys: Array, chains: PyTree, temperatures: Array) -> tuple[PyTree, PyTree]:
+        """The chains after each of these sweeps, and their info, along a new first axis."""
+
+        def sweep(chains: PyTree, now: tuple[Array, Array]) -> tuple[PyTree, tuple]:
+            chains, info = self.sweep(now[0], chains, now[1])
+            return chains, (chains, info)
+
+        return lax.scan(sweep, chains, (keys, temperatures))[1]
+
     def sweep_at_each(self, key: Array, chains: PyTree, temperatures: Array) -> PyTree:
         """One sweep at each of the temperatures, in turn."""
         steps = jax.random.split(key, len(temperatures)), temperatures

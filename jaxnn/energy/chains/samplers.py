@@ -10,6 +10,7 @@ from jax import Array
 from jaxnn.core import PyTree
 from jaxnn.core.description import ComparedByValue
 from jaxnn.core.random import draw_by_inversion
+from jaxnn.energy.chains.fused_sweeps import FusedKernel, can_fuse
 from jaxnn.energy.chains.kernel import Conditions, Kernel, KernelSampler, Model
 from jaxnn.energy.chains.layer_kernel import LayerKernel
 from jaxnn.energy.chains.tile_kernel import TileKernel
@@ -30,7 +31,7 @@ class Gibbs(ComparedByValue, KernelSampler):
         order: with `"colours"`, units that share no edge go together: those of one colour of the
             graph, or of one layer of an RBM. `"sequential"` and `"random"` take one unit at a
             time, in order or in a new order at each sweep.
-        fused: on a Hopper GPU, make each sweep of a dense float32 machine one kernel.
+        fused: on a Hopper GPU, make many sweeps of a dense float32 machine in one kernel.
     """
 
     order: Order = "colours"
@@ -42,7 +43,8 @@ class Gibbs(ComparedByValue, KernelSampler):
 
     def kernel(self, model: Model, params: PyTree, conditions: Conditions) -> Kernel:
         if not isinstance(model, RBM):
-            return TileKernel(model, params, conditions, self, self.order, fused=self.fused)
+            kind = FusedKernel if self.fused and can_fuse(model, params) else TileKernel
+            return kind(model, params, conditions, self, self.order)
         if self.order == "random":
             raise ValueError("An RBM's layers take turns. For a random order, use to_boltzmann.")
         return LayerKernel(model, params, conditions, self)

@@ -1,19 +1,15 @@
 """Sweeps of a general Boltzmann machine. Units that are coupled are never updated together."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxnn.core.mosaic import platform_obstacle
 from jaxnn.core.one_kernel import in_one_kernel
-from jaxnn.core.substitution import substitute
 from jaxnn.energy.boltzmann import Boltzmann, BoltzmannParams
 from jaxnn.energy.chains import neighbours
-from jaxnn.energy.chains.fused_sweep import MOST_SLOTS, fused_sweep
 from jaxnn.energy.chains.kernel import Conditions, Kernel, Rule
 from jaxnn.energy.chains.neighbours import Sums, as_indices, rows_of, set_rows, take
 from jaxnn.energy.chains.tiling import Group, Tiling, choose_tiling, on_a_cpu, stored_tiling
@@ -43,7 +39,6 @@ class TileKernel(Kernel):
     Args:
         order: `"colours"`, or one unit at a time in `"sequential"` or `"random"` order.
         first: the units before this one are left as they are, at no cost.
-        fused: take the GPU kernel where it can run.
         lone: there is one chain, so vectors are to be filled with units.
     """
 
@@ -55,7 +50,6 @@ class TileKernel(Kernel):
         rule: Rule,
         order: str,
         first: int = 0,
-        fused: bool = False,
         lone: bool = False,
     ) -> None:
         super().__init__(machine, params, conditions)
@@ -69,8 +63,6 @@ class TileKernel(Kernel):
         self.sums = list(map(sums, self.tiling.groups))
         has_many_terms = 2 * machine.edge_count >= _MANY_TERMS * machine.size
         self.lanes = _LANES if on_a_cpu() and has_many_terms else 1
-        fits = not machine.is_sparse and machine.size <= MOST_SLOTS
-        self.fused = fused and fits and params.biases.dtype == "float32" and not platform_obstacle()
         biases, (clamp, evidence) = params.biases[None], conditions
         self.biases = self.enter(biases if evidence is None else biases + evidence)
         self.clamp = None if clamp is None else self.enter(clamp)
@@ -78,8 +70,8 @@ class TileKernel(Kernel):
         self.updated = slice(start, start + sum(g.tiles * g.rows for g in self.tiling.groups))
 
     def for_one_chain(self) -> Kernel:
-        options = self.rule, self.order, self.first, self.fused
-        return TileKernel(self.model, self.params, self.conditions, *options, lone=True)
+        arguments = self.model, self.params, self.conditions, self.rule, self.order, self.first
+        return TileKernel(*arguments, lone=True) if self.model.is_sparse else self
 
     def enter(self, state: Array) -> Array:
         return _into_slots(self.tiling, state)
@@ -95,32 +87,34 @@ class TileKernel(Kernel):
 
     def sweep(self, key: Array, chains: Array, temperature: Array) -> tuple[Array, Moved]:
         updated, temperature = self.updated, jnp.reshape(temperature, (1, -1))
-        order_key, key = jax.random.split(key) if self.order == "random" else (None, key)
-
-        # Each unit has one turn, so all that does not depend on the others is settled here.
-        old = chains[updated]
-        thresholds = self.rule.thresholds(key, old, temperature)
-        if self.clamp is not None:
-            stay = jnp.where(old == 1, -jnp.inf, jnp.inf)
-            thresholds = jnp.where(self.clamp[updated], stay, thresholds)
+        orders, thresholds = self.draw_sweep(key, chains[updated], temperature)
         count, widen = chains.shape[1], functools.partial(_widen, self.lanes)
         chains, temperature = widen(chains), widen(temperature)
         given = _Given(widen(self.biases[updated]), widen(thresholds), chains[updated])
-        change = jnp.zeros_like(chains[0])
 
-        for group, sums in zip(self.tiling.groups, self.sums, strict=True):
+        walk = self._walk_blocks if self.tiling.in_blocks else self._walk
+        change = jnp.zeros_like(chains[0])
+        for group, sums, tiles in zip(self.tiling.groups, self.sums, orders, strict=True):
             own = _part(given, group.start - updated.start, group.tiles * group.rows)
-            turns = self.tiling.turns
-            tiles = jnp.arange(group.tiles) if turns is None else as_indices(turns)
-            tiles = tiles if order_key is None else jax.random.permutation(order_key, tiles)
-            walk = self._walk_blocks if self.tiling.in_blocks else self._walk
-            plain = functools.partial(walk, group, sums, tiles, chains, own, temperature)
-            if self.fused:
-                chains, by_group = self._walk_fused(plain, group, tiles, chains, own, temperature)
-            else:
-                chains, by_group = plain()
+            chains, by_group = walk(group, sums, tiles, chains, own, temperature)
             change += by_group
         return chains[:, :count], Moved(change[:count])
+
+    def draw_sweep(self, key: Array, old: Array, temperature: Array) -> tuple[list[Array], Array]:
+        """The order of each group's tiles, and the thresholds of the updated slots.
+
+        Each unit has one turn, so all that does not depend on the others is settled beforehand.
+        """
+        turns, groups = self.tiling.turns, self.tiling.groups
+        orders = [jnp.arange(g.tiles) if turns is None else as_indices(turns) for g in groups]
+        if self.order == "random":
+            order_key, key = jax.random.split(key)
+            orders = [jax.random.permutation(order_key, tiles) for tiles in orders]
+        thresholds = self.rule.thresholds(key, old, temperature)
+        if self.clamp is not None:
+            stay = jnp.where(old == 1, -jnp.inf, jnp.inf)
+            thresholds = jnp.where(self.clamp[self.updated], stay, thresholds)
+        return orders, thresholds
 
     def energy(self, chains: Array) -> Array:
         if self.first:
@@ -142,7 +136,7 @@ class TileKernel(Kernel):
         def update(carry: tuple[Array, Array], tile: Array) -> tuple[tuple[Array, Array], None]:
             (s, change), (biases, thresholds, old) = carry, _part(given, tile * rows, rows)
             fields = sums(tile, s) + biases
-            new = _decide(self.rule, self.model.units, fields, thresholds, old, temperature)
+            new = answer_field(self.rule, self.model.units, fields, thresholds, old, temperature)
             return (
                 set_rows(s, new, group.start + tile * rows),
                 change + (old - new) * fields,
@@ -178,22 +172,11 @@ class TileKernel(Kernel):
         s, changes = lax.scan(update, s, tiles)
         return s, changes.sum(0)
 
-    def _walk_fused(
-        self, plain: Callable, group: Group, tiles: Array, s: Array, given: _Given, heat: Array
-    ) -> tuple[Array, Array]:
-        """The units of a tile give the same result one after another as together."""
-        turns = group.start + (tiles[:, None] * group.rows + jnp.arange(group.rows)[None]).ravel()
-        widths = (group.start, len(s) - group.start - len(turns)), (0, 0)
-        biases, thresholds = (jnp.pad(array, widths) for array in given[:2])
-        kernel = functools.partial(
-            fused_sweep, functools.partial(_decide, self.rule, self.model.units)
-        )
-        return substitute("cuda", plain, kernel, self.matrix, turns, s, biases, thresholds, heat)
 
-
-def _decide(
+def answer_field(
     rule: Rule, units: Units, field: Array, threshold: Array, old: Array, heat: Array
 ) -> Array:
+    """The new values of units that feel this field."""
     return rule.decide(energy_gap(field, units), threshold, old, heat, units)
 
 

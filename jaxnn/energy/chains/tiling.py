@@ -55,7 +55,7 @@ class Tiling(NamedTuple):
 
 def choose_tiling(machine: Boltzmann, order: str, first: int, lone: bool = False) -> Tiling:
     """The fastest way to update the units from `first` on in that order, in one chain or many."""
-    across_chains = on_a_cpu() and not (lone and machine.is_sparse)
+    across_chains = on_a_cpu() and not lone
     return _choose_tiling(machine, order, first, across_chains)
 
 

@@ -18,7 +18,7 @@ from jaxnn.recurrent.fast.layouts import Columns, Rows
 from jaxnn.recurrent.gated import GatedCell, Projection, hidden_of
 from jaxnn.recurrent.kernels import fused_scan
 from jaxnn.recurrent.noise import drop_units
-from jaxnn.recurrent.plain_scan import Flags, Operands, apply_reset, plain_scan
+from jaxnn.recurrent.plain_scan import Flags, Operands, apply_reset, entering_states, plain_scan
 
 # A chunk has rows enough for an efficient product, and more while it still fits a CPU's cache.
 _CHUNK_ROWS = 640
@@ -113,7 +113,6 @@ def _hoisted_backward(
     params, (from_inputs, states) = operands.params, saved
 
     def record(from_input: Projection, state: PyTree, now: Flags) -> Tape:
-        state = apply_reset(now.reset, operands.restart, state)
         h = hidden_of(state)
         seen = drop_units(h, now.noise.kept, cell.recurrent_dropout)
         projections = from_input, cell.project_hidden(params, seen)
@@ -122,8 +121,7 @@ def _hoisted_backward(
         )
         return Tape(h, pullback)
 
-    earlier = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[:-1]]), operands.state, states)
-    tape = jax.vmap(record)(from_inputs, earlier, flags)
+    tape = jax.vmap(record)(from_inputs, entering_states(operands, flags, states), flags)
     return backpropagate(
         cell,
         Rows(),

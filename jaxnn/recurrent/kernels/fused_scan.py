@@ -19,10 +19,10 @@ from jaxnn.recurrent.gated import GatedCell, GatedParams, Projection
 from jaxnn.recurrent.kernels.persistent_loop import MOST_UNITS, Loop, Tiles, run_loop
 from jaxnn.recurrent.kernels.planes import Planes
 from jaxnn.recurrent.kernels.tile_functions import NotPointwiseError, TileFunction
-from jaxnn.recurrent.plain_scan import Flags, Operands, apply_reset
+from jaxnn.recurrent.plain_scan import Flags, Operands, apply_reset, entering_states
 
-# Shared memory holds a few steps of all gates and of the state.
-_MOST_GATES, _MOST_STATE_ARRAYS = 4, 4
+# Shared memory holds a few steps of the backward pass, with up to so many bytes for each unit.
+_MOST_GATES, _MOST_BYTES = 4, 40
 # Float16 keeps its digits down to 6e-5.
 _SMALLEST_SIZE = 2e-4
 _GRADIENT_SIZE = 4
@@ -31,12 +31,10 @@ _F32 = jnp.float32
 
 def obstacle(cell: GatedCell, params: GatedParams) -> str | None:
     """Why the kernel cannot run this cell here, if it cannot."""
-    state = jax.tree.leaves(jax.eval_shape(lambda p: cell.initial_state(p, ()), params))
-    if cell.hidden > MOST_UNITS or cell.gate_count > _MOST_GATES or len(state) > _MOST_STATE_ARRAYS:
-        return (
-            f"the kernel takes up to {MOST_UNITS} units, {_MOST_GATES} gates and "
-            f"{_MOST_STATE_ARRAYS} arrays of state"
-        )
+    start = jax.eval_shape(lambda p: cell.initial_state(p, ()), params)
+    state = jax.tree.leaves(start)
+    if cell.hidden > MOST_UNITS or cell.gate_count > _MOST_GATES:
+        return f"the kernel takes up to {MOST_UNITS} units and {_MOST_GATES} gates"
     if any(leaf.shape != (cell.hidden,) for leaf in state):
         return "its state is not one number a unit"
     if cell.recurrent_dropout or cell.zoneout:
@@ -45,9 +43,15 @@ def obstacle(cell: GatedCell, params: GatedParams) -> str | None:
     if params.hidden_weights.dtype == jnp.float64 or precision not in (None, "default", "bfloat16"):
         return "more precision is asked for than the kernel's products have"
     try:
-        jax.eval_shape(lambda params: _pullback(cell, params).fixed, params)
+        has_jumps = _pullback(cell, jax.tree.map(jnp.zeros_like, params)).has_jumps
     except NotPointwiseError as error:
         return str(error)
+    if has_jumps and params.hidden_weights.dtype == _F32:
+        return "its gates have a kink, as a ReLU has, where rounding would change the gradient"
+    summed = summed_gates(cell, params, jnp.zeros(cell.inputs), start)
+    projections, copies = 2 * len(summed) - sum(summed), 1 + bool(jax.tree.leaves(params.extra))
+    if 6 * projections + 4 * copies * len(state) > _MOST_BYTES:
+        return "its gates and its state are too many for the chip's shared memory"
     return platform_obstacle()
 
 
@@ -55,11 +59,8 @@ def forward(
     cell: GatedCell, operands: Operands, flags: Flags, from_inputs: Projection
 ) -> tuple[PyTree, Array]:
     """The state after every step, and whether it can be trusted."""
-    params, planes, half = (
-        operands.params,
-        Planes(operands.xs.shape[1], cell.hidden),
-        _half(operands),
-    )
+    params, half, whole = operands.params, _half(operands), operands.xs.dtype
+    planes = Planes(operands.xs.shape[1], cell.hidden)
     gates = _gates(cell, params)
     start = jax.tree.leaves(_first_state(operands, flags))
     restart = [] if flags.reset is None else jax.tree.leaves(operands.restart)
@@ -75,7 +76,7 @@ def forward(
         planes.weights(params.hidden_weights, half, transposed=False),
         planes.stack(start, _F32),
         planes.stack(restart + gates.fixed, _F32),
-        [planes.stack(from_inputs, half), *planes.flags(_step_flags(flags), half)],
+        [planes.stack(from_inputs, whole), *planes.flags(_step_flags(flags), half)],
     )
     leaves = planes.unstack(states)
     return _like(operands.state, leaves), _in_range(leaves[0], half)
@@ -85,10 +86,9 @@ def backward(
     cell: GatedCell, operands: Operands, flags: Flags, saved: tuple, d_outputs: tuple
 ) -> tuple[Operands, Array]:
     """The gradient of every operand, and whether it can be trusted."""
-    (params, xs, start, restart), (from_inputs, states) = operands, saved
+    (params, xs, start, _), (from_inputs, states) = operands, saved
     planes, half, G = Planes(xs.shape[1], cell.hidden), _half(operands), cell.gate_count
-    shifted = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[:-1]]), start, states)
-    entering = jax.vmap(apply_reset, (0, None, 0), axis_size=len(xs))(flags.reset, restart, shifted)
+    entering = entering_states(operands, flags, states)
     olds = jax.tree.leaves(entering)
     from_hiddens = cell.project_hidden(params, olds[0])
 
@@ -114,14 +114,14 @@ def backward(
         return d_hidden, select(mask, d_old, d) + d_restart, results
 
     carry = [scale * d for d in d_last] + [0 * d for d in d_last if flags.reset is not None]
-    projections = planes.stack(sums + [from_inputs[g] for g in apart], half)
+    projections = planes.stack(sums + [from_inputs[g] for g in apart], xs.dtype)
     last, (deltas, *d_news) = run_loop(
         Loop(step, [(G + len(apart), half), *[(len(olds), _F32)] * has_extra], reverse=True),
         planes.weights(params.hidden_weights, half, transposed=True),
         planes.stack(carry, _F32, "constant"),
         planes.stack(pullback.fixed, _F32),
         [
-            jnp.concatenate([projections, planes.stack([scale * d_ys], half, "constant")]),
+            jnp.concatenate([projections, planes.stack([scale * d_ys], xs.dtype, "constant")]),
             planes.stack(olds, _F32),
             *planes.flags(_step_flags(flags), half),
         ],
@@ -190,9 +190,8 @@ def _step_flags(flags: Flags) -> list[Array]:
 
 
 def _read_flags(flags: Flags, tiles: Tiles) -> tuple[Array | None, Array | None]:
-    return None if flags.mask is None else tiles[0] > 0, None if flags.reset is None else tiles[
-        -1
-    ] > 0
+    mask = None if flags.mask is None else tiles[0] > 0
+    return mask, None if flags.reset is None else tiles[-1] > 0
 
 
 def _first_state(operands: Operands, flags: Flags) -> PyTree:

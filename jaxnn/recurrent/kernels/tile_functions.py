@@ -25,6 +25,7 @@ _REWRITTEN: dict[str, Callable] = {
     "log1p": lambda x, **_: jnp.log(1 + x),
 }
 _REWRITTEN |= dict.fromkeys(("broadcast_in_dim", "copy", "stop_gradient"), lambda x, **_: x)
+_COMPARISONS = "eq", "ge", "gt", "le", "lt", "sign"
 
 
 class NotPointwiseError(ValueError):
@@ -42,11 +43,13 @@ class TileFunction:
 
     Attributes:
         fixed: arrays `[units]` that it needs besides its arguments, each as a tile too.
+        has_jumps: whether it compares values, so that rounding them may change it by much.
     """
 
     def __init__(self, function: Callable, arguments: PyTree, units: int) -> None:
         traced, like = jax.make_jaxpr(function, return_shape=True)(*arguments)
         self.fixed: list[Array] = []
+        self.has_jumps = False
         self._units, self._structure = units, jax.tree.structure(like)
         self._steps: list[Callable[[list, Sequence], Array]] = []
         self._inputs = len(jax.tree.leaves(arguments))
@@ -84,10 +87,9 @@ class TileFunction:
         primitive, params = equation.primitive, equation.params
         if primitive.name not in POINTWISE or equation.outvars[0].aval.shape != (self._units,):
             raise NotPointwiseError(f"its gates use {primitive.name}, which is not pointwise")
-        apply, readers = (
-            _REWRITTEN.get(primitive.name, primitive.bind),
-            [*map(self._operand, operands)],
-        )
+        self.has_jumps |= primitive.name in _COMPARISONS and not any(map(_is_infinite, operands))
+        apply = _REWRITTEN.get(primitive.name, primitive.bind)
+        readers = list(map(self._operand, operands))
         self._steps.append(lambda *known: apply(*(read(*known) for read in readers), **params))
         return _Register(self._inputs + len(self._steps) - 1)
 
@@ -103,3 +105,8 @@ class TileFunction:
         return lambda registers, fixed: (
             fixed[place] != 0 if dtype == np.bool_ else fixed[place].astype(dtype)
         )
+
+
+def _is_infinite(value: Any) -> bool:
+    """Smooth functions such as softplus look out for infinities."""
+    return not isinstance(value, _Register | jax.core.Tracer) and bool(np.isinf(value).all())
