@@ -56,11 +56,8 @@ def main() -> None:
     )
     parser.add_argument("--gpu", action="store_true", help="run the groups for a GPU instead")
     options = parser.parse_args()
-    run(
-        options.only or [group for group in groups if group.startswith("GPU") == options.gpu],
-        options.turns,
-        options.out,
-    )
+    by_default = [group for group in groups if group.startswith("GPU") == options.gpu]
+    run(options.only or by_default, options.turns, options.out)
 
 
 if __name__ == "__main__":

@@ -32,10 +32,8 @@ def characters_with_jaxnn(batch: int, hidden: int, steps: int) -> Job:
         state, logits = jaxnn.recurrent.unroll(model, params, batch.inputs, state)
         return jaxnn.cross_entropy(logits, batch.targets), state
 
-    objective, params = (
-        jaxnn.TruncatedBPTT(loss, model.initial_state, WINDOW),
-        small_params(model.init),
-    )
+    objective = jaxnn.TruncatedBPTT(loss, model.initial_state, WINDOW)
+    params = small_params(model.init)
     return lambda: jaxnn.fit(jax.random.key(0), objective, params, data, epochs=1, progress=False)
 
 
@@ -60,9 +58,8 @@ def _sentences(count: int) -> tuple[list, list]:
     """Words and tags, with lengths spread as a treebank's are."""
     rng = np.random.default_rng(0)
     lengths = np.ceil(rng.gamma(2.5, 9, count)).astype(int)
-    return [rng.integers(WORDS, size=n) for n in lengths], [
-        rng.integers(TAGS, size=n) for n in lengths
-    ]
+    words, tags = ([rng.integers(kinds, size=n) for n in lengths] for kinds in (WORDS, TAGS))
+    return words, tags
 
 
 def tagger_with_jaxnn(batch: int, hidden: int, steps: int) -> Job:

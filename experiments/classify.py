@@ -110,9 +110,8 @@ def learn(config: Config, seen: list[Example], held_out: list[Example]) -> jaxnn
         mask = texts.mask
         if key is not None:  # a masked step is as if deleted
             key, own_key = jax.random.split(key)
-            mask &= jax.random.uniform(own_key, mask.shape) >= config.token_dropout * (
-                config.position is None
-            )
+            left_out = config.token_dropout if config.position is None else 0
+            mask &= jax.random.uniform(own_key, mask.shape) >= left_out
         return nats_or_errors(key, model.apply(params, texts.values, mask, key), *classes)
 
     def buckets(examples: list[Example], count: int) -> Buckets:
@@ -161,9 +160,8 @@ def main(config: Config) -> dict:
         metrics["examples"] = dict(zip(config.show, guesses[len(test) :].tolist(), strict=True))
 
     figure, (ax,) = new_figure()
-    plot.learning_curves(saved.metadata["history"], ["validation_loss"], ax).set(
-        ylabel="share wrong"
-    )
+    plot.learning_curves(saved.metadata["history"], ["validation_loss"], ax)
+    ax.set(ylabel="share wrong")
     end_run(folder, metrics, figure)
     return metrics
 

@@ -1,5 +1,6 @@
 """Read strings of handwritten digits column by column, with no word on where each digit is."""
 
+import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -89,15 +90,11 @@ def main(config: Config) -> dict:
     _, logits = recurrent.unroll(saved.model, saved.params, test.columns, mask=test.mask)
     read = [collapse(path) for path in np.where(test.mask, logits.argmax(-1), BLANK)]
     truth = [digits[real].tolist() for digits, real in zip(*test[2:], strict=True)]
-    linear, guesses = (
-        RidgeClassifier().fit(equal_slices(seen), seen.digits[seen.digit_mask]),
-        0 * test.digits,
-    )
+    linear = RidgeClassifier().fit(equal_slices(seen), seen.digits[seen.digit_mask])
+    guesses = np.zeros_like(test.digits)
     guesses[test.digit_mask] = linear.predict(equal_slices(test))
     metrics = {
-        "network, strings right": float(
-            np.mean([a == b for a, b in zip(read, truth, strict=True)])
-        ),
+        "network, strings right": float(np.mean(list(map(operator.eq, read, truth)))),
         "linear on equal slices, strings right": float((guesses == test.digits).all(1).mean()),
     }
 

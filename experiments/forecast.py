@@ -13,7 +13,7 @@ from experiments.recipe import Training, train
 from experiments.runs import begin_run, end_run, new_figure, parse
 from experiments.tables import read_table
 from jaxnn import plot, recurrent
-from jaxnn.data import Scaling
+from jaxnn.data import Scaling, sliding_windows
 
 FILES = {
     "sunspots": "monthly-sunspots.csv",
@@ -71,12 +71,8 @@ def read_series(config: Config) -> tuple[str, list[str], np.ndarray]:
 
 def examples(series: np.ndarray, scaling: Scaling, window: int, horizons: tuple[int, ...]) -> tuple:
     """For each step from `window` on and one more: the window before it, and the values ahead."""
-    scaled = scaling.apply(series)
-    last_known = np.maximum.accumulate(np.where(np.isnan(scaled).T, 0, np.arange(len(scaled))), 1)
-    filled = np.nan_to_num(np.take_along_axis(scaled, last_known.T, 0))
-    windows = np.lib.stride_tricks.sliding_window_view(filled, window, axis=0).swapaxes(1, 2)
-    ahead = np.pad(scaled[window:, 0], (0, max(horizons)), constant_values=np.nan)
-    return windows, np.stack([ahead[h - 1 :][: len(windows)] for h in horizons], 1)
+    every = sliding_windows(scaling.apply(series), window, max(horizons), fill_gaps=True)
+    return every.inputs, every.targets[:, np.subtract(horizons, 1), 0]
 
 
 def part(series: np.ndarray, start: int, end: int, *shape: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -101,9 +97,8 @@ def autoregression(seen: tuple, held_out: tuple) -> np.ndarray:
         fits = [
             np.pad(np.linalg.lstsq(gram[:n, :n], moments[:n])[0], (0, len(gram) - n)) for n in sizes
         ]
-        chosen.append(
-            fits[np.argmin([np.nanmean((held_out_x @ w - held_out_y) ** 2) for w in fits])]
-        )
+        errors = [np.nanmean((held_out_x @ w - held_out_y) ** 2) for w in fits]
+        chosen.append(fits[np.argmin(errors)])
     return np.stack(chosen, 1).astype(np.float32)
 
 
@@ -124,9 +119,7 @@ def learn(config: Config, series: np.ndarray, first: int, last: int) -> jaxnn.Sa
         return jaxnn.squared_error(model.apply(params, windows), targets, targets == targets)
 
     params = model.init(jax.random.key(config.seed))
-    params = params.replace(
-        head=jax.tree.map(np.zeros_like, params.head)
-    )  # at first, no correction
+    params = params.replace(head=jax.tree.map(np.zeros_like, params.head))  # no correction yet
     batches = -(-len(data[0]) // config.batch_size)
     run = train(
         config, loss, model, data, validation, batches, batch_size=config.batch_size, params=params
@@ -163,9 +156,8 @@ def main(config: Config) -> dict:
         }
         metrics[f"{name}, {ahead} after {times[-1]}"] = float(own["network"][-1])
         shown = {model: own[model][:-ahead][-150:] for model in ("network", "linear")}
-        plot.forecasts(series[-150:, 0], shown, ax).set(
-            title=f"{ahead} ahead", xlabel="the last steps"
-        )
+        plot.forecasts(series[-150:, 0], shown, ax)
+        ax.set(title=f"{ahead} ahead", xlabel="the last steps")
     axes[0].set_ylabel(name, parse_math=False)
     end_run(folder, metrics, figure)
     return metrics

@@ -45,13 +45,13 @@ def make_clips(pixels: np.ndarray, seed: int) -> Clips:
 @jax.vmap
 def frames(clip: Clips) -> jax.Array:
     """`[clips, frames, pixels]`, drawn a batch at a time to save memory."""
-    places = clip.starts[None] + jnp.outer(
-        jnp.arange(FRAMES), jnp.asarray(DIRECTIONS)[clip.directions]
-    )
+    moves = jnp.outer(jnp.arange(FRAMES), jnp.asarray(DIRECTIONS)[clip.directions])
     tiled = jnp.tile(clip.digits, (2, 2))
-    return jax.vmap(lambda at: jax.lax.dynamic_slice(tiled, -at % SIDE, (SIDE, SIDE)).ravel())(
-        places
-    )
+
+    def frame(place: jax.Array) -> jax.Array:
+        return jax.lax.dynamic_slice(tiled, -place % SIDE, (SIDE, SIDE)).ravel()
+
+    return jax.vmap(frame)(clip.starts[None] + moves)
 
 
 def logits_of(model: Any, params: Any, clips: Clips) -> jax.Array:

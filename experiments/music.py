@@ -108,14 +108,12 @@ def learn(config: Config, seen: Packed, held_out: Packed) -> jaxnn.Saved:
             key, chance_key, shift_key, frame_key = jax.random.split(key, 4)
             is_moved = jax.random.bernoulli(chance_key, float(config.transposed), shifts.shape)
             shifts = is_moved * jax.random.randint(shift_key, shifts.shape, -5, 7)
-            rows = rows._replace(
-                values=jax.vmap(lambda a, by: jnp.roll(a, by, -1))(rows.values, shifts)
-            )
+            transpose = jax.vmap(functools.partial(jnp.roll, axis=-1))
+            rows = rows._replace(values=transpose(rows.values, shifts))
             keys = jax.random.split(frame_key, rows.mask.size)
         biases, frames, real = predict(model, params, rows, key, shifts != 0)
-        losses = jax.vmap(functools.partial(frame_loss, model, params, config.sweeps))(
-            keys, biases, frames
-        )
+        of_one_frame = functools.partial(frame_loss, model, params, config.sweeps)
+        losses = jax.vmap(of_one_frame)(keys, biases, frames)
         return jaxnn.Mean(jnp.where(real, losses, 0).sum(), real.sum())
 
     run = train(config, loss, model, seen, held_out, -(-len(seen.mask) // 8), batch_size=8)
@@ -156,9 +154,8 @@ def compose(key: Array, saved: jaxnn.Saved, start: np.ndarray, beats: int) -> np
         return (state, frame), frame
 
     state, _ = recurrent.unroll(*layer, np.pad(start[:-1], ((0, 0), (0, 1))))
-    return np.vstack(
-        [start, jax.lax.scan(beat, (state, start[-1]), jax.random.split(key, beats))[1]]
-    )
+    _, frames = jax.lax.scan(beat, (state, start[-1]), jax.random.split(key, beats))
+    return np.vstack([start, frames])
 
 
 def write_midi(roll: np.ndarray, path: Path) -> None:
@@ -175,10 +172,8 @@ def write_midi(roll: np.ndarray, path: Path) -> None:
 
 
 def main(config: Config) -> dict:
-    chords, playable = (
-        [own.split() for own in config.chords],
-        map(str, LOWEST_NOTE + np.arange(KEYS)),
-    )
+    chords = [own.split() for own in config.chords]
+    playable = map(str, LOWEST_NOTE + np.arange(KEYS))
     if not chords or not set().union(*chords) <= set(playable):
         raise SystemExit(
             f"--chords takes notes from 21 to 108, such as '60 64', got {config.chords}."

@@ -69,14 +69,11 @@ def read_ratings(config: Config) -> Ratings:
             f"people × items up to {MOST_PAIRS:,}."
         )
     row = np.arange(len(values))
-    if len(
-        again := np.setdiff1d(row, np.unique(film * len(people) + person, return_index=True)[1])
-    ):
+    _, firsts = np.unique(film * len(people) + person, return_index=True)
+    if len(again := np.setdiff1d(row, firsts)):
         table.refuse(again[0], "rates an item that this person has already rated. Keep one.")
-    given, parts = (
-        np.zeros((len(films), len(people)), np.int8),
-        np.zeros((3, len(films), len(people)), bool),
-    )
+    given = np.zeros((len(films), len(people)), np.int8)
+    parts = np.zeros((3, *given.shape), bool)
     given[film, person] = level
     parts[np.where(row % 10 == 0, 2, row % 20 == 1), film, person] = True
     return Ratings(people.tolist(), films.tolist(), levels, given, parts)
@@ -114,10 +111,8 @@ def learn(config: Config, ratings: Ratings) -> jaxnn.Saved:
         levels=len(ratings.levels),
         missing="absent",
     )
-    data, validation = (
-        (given[seen.any(1)], seen[seen.any(1)]),
-        tuple(a[held_out.any(1)] for a in (given, seen, held_out)),
-    )
+    data = tuple(a[seen.any(1)] for a in (given, seen))
+    validation = tuple(a[held_out.any(1)] for a in (given, seen, held_out))
     rule = Rule(energy.ContrastiveDivergence(rbm), ratings.levels)
     params = jax.jit(rbm.init)(jax.random.key(config.seed), data)
     batches = -(-len(data[0]) // config.batch_size)
@@ -132,9 +127,7 @@ def by_biases(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """The mean rating, plus a shrunken offset for the film and one for the person."""
     mean, film, person = values.mean(where=seen), 0, 0
     for _ in range(10):
-        film = (values - mean - person).sum(1, where=seen, keepdims=True) / (
-            seen.sum(1, keepdims=True) + 4
-        )
+        film = ((values - mean - person).sum(1, where=seen) / (seen.sum(1) + 4))[:, None]
         person = (values - mean - film).sum(0, where=seen) / (seen.sum(0) + 4)
     return mean + film + person
 
@@ -159,12 +152,10 @@ def main(config: Config) -> dict:
     predict = jax.jit(lambda params, given, known: expected(rbm, params, given, known, levels))
     blocks = (slice(start, start + 256) for start in range(0, len(films), 256))
     by_rbm = np.concatenate([predict(params, given[rows], known[rows]) for rows in blocks])
+    by_model = {"RBM": by_rbm, "biases of film and person": by_biases(values, known)}
     metrics: dict = {
         f"{name}, RMSE": float(np.mean((guesses - values) ** 2, where=test) ** 0.5)
-        for name, guesses in {
-            "RBM": by_rbm,
-            "biases of film and person": by_biases(values, known),
-        }.items()
+        for name, guesses in by_model.items()
     }
 
     names, column, counts = titles(config, films), people.index(person), known.sum(1)
@@ -186,9 +177,8 @@ def main(config: Config) -> dict:
     metrics["the first of units.txt"] = lines[0]
 
     figure, (curve, boxes) = new_figure(2)
-    plot.learning_curves(metadata["history"], ["validation_loss"], curve).set(
-        ylabel="squared error"
-    )
+    plot.learning_curves(metadata["history"], ["validation_loss"], curve)
+    curve.set(ylabel="squared error")
     boxes.boxplot(
         [by_rbm[test & (values == level)] for level in levels], tick_labels=levels, sym=""
     )

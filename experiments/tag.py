@@ -66,10 +66,8 @@ def logits_of(model: dict, params: dict, batch: Any, key: Any = None) -> jax.Arr
         words = jnp.where(hidden, Vocabulary.unknown, words)
     by_word = model["word"].apply(params["word"], words, keys[0])
     by_letters = model["letters"].apply(params["letters"], letters, letters >= 0, keys[1])
-    xs, sentence = (
-        jnp.concatenate([by_word, by_letters], -1),
-        (model["sentence"], params["sentence"]),
-    )
+    xs = jnp.concatenate([by_word, by_letters], -1)
+    sentence = model["sentence"], params["sentence"]
     return recurrent.unroll(*sentence, xs, mask=batch.mask, reset=batch.reset, key=keys[2])[1]
 
 
@@ -134,9 +132,8 @@ def main(config: Config) -> dict:
     }
 
     figure, (ax,) = new_figure()
-    plot.learning_curves(saved.metadata["history"], ["validation_loss"], ax).set(
-        ylabel="share of tags wrong"
-    )
+    plot.learning_curves(saved.metadata["history"], ["validation_loss"], ax)
+    ax.set(ylabel="share of tags wrong")
     end_run(folder, metrics, figure)
     return metrics
 

@@ -136,9 +136,8 @@ def main(config: Config) -> dict:
     metrics, unit = {}, f"nats a {vocabulary.unit}"
     for kind, model in saved.model.items():
         nats = jaxnn.evaluate(objective(model, 100), saved.params[kind], streams(test_tokens, 1))
-        metrics[f"{kind} of {optax.tree.size(saved.params[kind]):,} parameters, {unit}"] = float(
-            nats
-        )
+        size = optax.tree.size(saved.params[kind])
+        metrics[f"{kind} of {size:,} parameters, {unit}"] = float(nats)
     ngrams = NGrams(train_tokens, len(vocabulary), 6 if vocabulary.unit == "character" else 3)
     order = min(range(1, 7), key=functools.partial(ngrams.nats, held_out_tokens))
     metrics[f"{order}-gram, {unit}"] = ngrams.nats(test_tokens, order)
@@ -150,9 +149,8 @@ def main(config: Config) -> dict:
     figure, (ax,) = new_figure()
     for kind, history in histories.items():
         ax.plot(history["epoch"], history["validation_loss"], ".-", label=kind)
-    ax.axhline(
-        ngrams.nats(held_out_tokens, order), color="gray", linestyle="--", label=f"{order}-gram"
-    )
+    baseline = ngrams.nats(held_out_tokens, order)
+    ax.axhline(baseline, color="gray", linestyle="--", label=f"{order}-gram")
     ax.set(xlabel="epoch", ylabel=f"validation, {unit}")
     ax.legend()
     end_run(folder, metrics, figure)

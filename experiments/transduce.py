@@ -34,8 +34,12 @@ class Config(Training):
     units: tuple[Unit, Unit] = ("character", "word")
     """Of the sources, and of the targets."""
     attention: bool = True
+    layers: int = 2
+    """Of the encoder. The decoder has one."""
     hidden: int = 128
-    """Of each direction of the encoder. The decoder is twice as wide."""
+    """Of each direction of the encoder."""
+    decoder: int = 192
+    """Its hidden size."""
     dropout: float = 0.25
     batch_size: int = 256
     show: tuple[str, ...] = ()
@@ -47,7 +51,9 @@ class Config(Training):
 
 
 PRESETS = {
-    "tatoeba": Config(units=("word", "word"), hidden=64, batch_size=64, epochs=30, dropout=0.3)
+    "tatoeba": Config(
+        units=("word", "word"), layers=1, hidden=64, decoder=128, batch_size=64, epochs=30, dropout=0.3
+    )
 }
 
 
@@ -79,11 +85,14 @@ def split(pairs: list[tuple[str, str]]) -> list[Answers]:
 def learn(config: Config, seen: Answers, held_out: Answers) -> jaxnn.Saved:
     reads = Vocabulary.fit(seen, config.units[0])
     writes = Vocabulary.fit((t for targets in seen.values() for t in targets), config.units[1])
-    hidden, drop = 16 if config.quick else config.hidden, jaxnn.Dropout(config.dropout)
-    both_ways = recurrent.Bidirectional(*[recurrent.LSTM(48, hidden)] * 2)
+    reading, writing = (16, 32) if config.quick else (config.hidden, config.decoder)
+    encoder: list[Any] = [reads.embedding(48)]
+    for inputs in [48] + [2 * reading] * (config.layers - 1):
+        cell = recurrent.LSTM(inputs, reading)
+        encoder += [recurrent.Bidirectional(cell, cell), jaxnn.Dropout(config.dropout)]
     model = recurrent.EncoderDecoder(
-        recurrent.Stack([reads.embedding(48), both_ways, drop]),
-        recurrent.Stack([writes.embedding(48), recurrent.LSTM(48, 2 * hidden)]),
+        recurrent.Stack(encoder),
+        recurrent.Stack([writes.embedding(48), recurrent.LSTM(48, writing)]),
         end=writes.end,
         attention=config.attention,
         dropout=config.dropout,
@@ -98,7 +107,7 @@ def learn(config: Config, seen: Answers, held_out: Answers) -> jaxnn.Saved:
         pairs = [(reads.encode(s), writes.encode(t)) for s, own in answers.items() for t in own]
         return Buckets(*zip(*pairs, strict=True), batch_size=config.batch_size, count=count)
 
-    data = buckets(seen, 1 if config.quick else 5)
+    data = buckets(seen, 1 if config.quick else 6)
     run = train(config, loss, model, data.batches, buckets(held_out, 1).batches, len(data))
     return jaxnn.Saved(model, run.params, {"vocabularies": (reads, writes), "history": run.history})
 

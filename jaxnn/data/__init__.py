@@ -3,7 +3,7 @@
 from jaxnn.data.buckets import Buckets
 from jaxnn.data.padding import Packed, Padded, Streams, pack, pad, streams
 from jaxnn.data.vocabulary import Vocabulary, tokenize
-from jaxnn.data.windows import ForecastData, Scaling, Windows, forecast_windows
+from jaxnn.data.windows import ForecastData, Scaling, Windows, forecast_windows, sliding_windows
 
 __all__ = [
     "Buckets",
@@ -17,6 +17,7 @@ __all__ = [
     "forecast_windows",
     "pack",
     "pad",
+    "sliding_windows",
     "streams",
     "tokenize",
 ]

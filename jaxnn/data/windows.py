@@ -51,7 +51,7 @@ class Scaling:
 
 
 class Windows(NamedTuple):
-    """Scaled stretches of a series and what follows each. Missing values stay NaN, and masked."""
+    """Stretches of a series and what follows each. Missing values stay NaN, and masked."""
 
     inputs: np.ndarray
     """`[examples, window, columns]`."""
@@ -103,18 +103,41 @@ def forecast_windows(
             )
 
     scaling = Scaling.fit(series[: bounds[1]])
-    scaled = scaling.apply(series)
-    known = ~np.isnan(scaled)
-    complete = known.all(1)
+    every = sliding_windows(scaling.apply(series), window, horizon)
 
     def part(start: int, end: int) -> Windows:
         count = max(0, end - start - horizon + 1)
-        inputs = (_slide(a, window)[start - window :][:count] for a in (scaled, complete))
-        targets = (_slide(a, horizon)[start:][:count] for a in (scaled, known))
-        return Windows(*inputs, *targets)
+        return Windows(*(array[start - window :][:count] for array in every))
 
     train, held_out, last = map(part, bounds, bounds[1:])
     return ForecastData(train, held_out, last, scaling)
+
+
+def sliding_windows(
+    series: ArrayLike, window: int, horizon: int = 1, *, fill_gaps: bool = False
+) -> Windows:
+    """Every window of a series, neither split nor scaled. The last is that of the future.
+
+    Targets beyond the end are missing. With `fill_gaps`, a missing input repeats the last known
+    value of its column, or is 0 before there is one.
+
+    >>> windows = sliding_windows([1.0, np.nan, 3.0], window=2, fill_gaps=True)
+    >>> windows.inputs[..., 0].tolist(), windows.targets.ravel().tolist()
+    ([[1.0, 1.0], [1.0, 3.0]], [3.0, nan])
+    """
+    inputs = series = _as_series(series).astype(np.float32)
+    check_count("window", window)
+    check_count("horizon", horizon)
+    if window > len(series):
+        raise ValueError(f"A series of {len(series)} steps is too short for window={window}.")
+    if fill_gaps:
+        last_known = np.maximum.accumulate(np.indices(series.shape)[0] * ~np.isnan(series))
+        inputs = np.nan_to_num(np.take_along_axis(series, last_known, 0))
+    ahead = np.pad(series[window:], ((0, horizon), (0, 0)), constant_values=np.nan)
+    return Windows(
+        *(_slide(array, window) for array in (inputs, ~np.isnan(inputs).any(1))),
+        *(_slide(array, horizon) for array in (ahead, ~np.isnan(ahead))),
+    )
 
 
 def _slide(array: np.ndarray, size: int) -> np.ndarray:

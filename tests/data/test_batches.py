@@ -77,6 +77,15 @@ def test_windows_are_scaled_by_the_training_part_and_keep_the_parts_apart():
         np.testing.assert_allclose(steps, expected, atol=1e-3)
 
 
+def test_sliding_windows_fill_gaps_from_the_past_alone_and_reach_the_future():
+    series = np.array([[np.nan, 5], [1, np.nan], [np.nan, 7], [3, 8]])
+    windows = data.sliding_windows(series, window=3, horizon=2, fill_gaps=True)
+    assert windows.inputs.tolist() == [[[0, 5], [1, 5], [1, 7]], [[1, 5], [1, 7], [3, 8]]]
+    assert windows.mask.all()
+    np.testing.assert_equal(windows.targets[..., 0], [[3, np.nan], [np.nan, np.nan]])
+    assert windows.target_mask.sum() == 2
+
+
 def test_missing_values_are_masked():
     series = normal(0, 8, 2)
     series[3, 1] = np.nan

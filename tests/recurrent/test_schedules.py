@@ -84,7 +84,7 @@ def test_two_orders_of_derivatives_equal_finite_differences(unroll, float64):
 @pytest.mark.parametrize(
     ("cell", "batch", "time", "flagged"),
     [
-        (LSTM(3, 5), 20, 70, False),  # several chunks, then a short one
+        (LSTM(3, 5), 20, 70, False),  # several chunks, of which the last two overlap
         (GRU(3, 5), 33, 41, False),  # the same, with a sequence in each column
         (Peephole(3, 5), 33, 41, True),
         (Peephole(3, 5), 20, 70, True),

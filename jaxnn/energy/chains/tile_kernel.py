@@ -137,10 +137,8 @@ class TileKernel(Kernel):
             (s, change), (biases, thresholds, old) = carry, _part(given, tile * rows, rows)
             fields = sums(tile, s) + biases
             new = answer_field(self.rule, self.model.units, fields, thresholds, old, temperature)
-            return (
-                set_rows(s, new, group.start + tile * rows),
-                change + (old - new) * fields,
-            ), None
+            s = set_rows(s, new, group.start + tile * rows)
+            return (s, change + (old - new) * fields), None
 
         rows = group.rows
         s, change = in_one_kernel(lambda: lax.scan(update, (s, jnp.zeros_like(s[:rows])), tiles)[0])

@@ -133,9 +133,8 @@ def _list_widths(degrees: np.ndarray) -> np.ndarray:
 
     widths = padded_lengths(degrees, 1)
     for count in range(2, _MOST_GROUPS + 1):
-        if entries(more := padded_lengths(degrees, count)) < (1 - _WORTHWHILE_SAVING) * entries(
-            widths
-        ):
+        more = padded_lengths(degrees, count)
+        if entries(more) < (1 - _WORTHWHILE_SAVING) * entries(widths):
             widths = more
     return widths
 

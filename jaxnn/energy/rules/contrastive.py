@@ -153,9 +153,8 @@ class ContrastiveDivergence:
             return v, known, known
 
         def sweep(v_now: Array, keys: Array) -> tuple[Array, None]:
-            return jnp.where(
-                known, v, self._down(keys[0], params, self._up(keys[1], params, v_now))
-            ), None
+            drawn = self._down(keys[0], params, self._up(keys[1], params, v_now))
+            return jnp.where(known, v, drawn), None
 
         keys = jax.random.split(key, (self.settling + 1, 2))
         blank = rbm.visible_layer.draw(keys[0, 0], jnp.tile(params.visible_bias, (len(v), 1)))

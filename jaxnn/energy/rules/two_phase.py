@@ -103,9 +103,8 @@ class TwoPhase:
     ) -> tuple[Mean, PyTree]:
         fixed = lax.stop_gradient(params)
         if key is None:
-            return self._pseudo_likelihood_loss(
-                shared.validation_key(state), fixed, batch
-            ), state + 1
+            loss = self._pseudo_likelihood_loss(shared.validation_key(state), fixed, batch)
+            return loss, state + 1
 
         clamped_key, free_key = jax.random.split(key)
         clamped_states = self._clamped_phase(clamped_key, fixed, batch)
@@ -114,12 +113,9 @@ class TwoPhase:
         gradient = jax.tree.map(jnp.subtract, free, clamped)
         mismatch = jnp.sqrt(jnp.mean(jnp.concatenate(jax.tree.leaves(gradient)) ** 2))
         loss = shared.loss_with_gradient(mismatch, len(clamped_states), params, gradient)
-        return loss.with_metrics(**shared.phase_metrics(clamped.couplings, free.couplings)), (
-            LearningState(
-                None if state.chains is None else chains,
-                shared.track_offsets(state.offsets, clamped.biases),
-            )
-        )
+        loss = loss.with_metrics(**shared.phase_metrics(clamped.couplings, free.couplings))
+        offsets = shared.track_offsets(state.offsets, clamped.biases)
+        return loss, LearningState(None if state.chains is None else chains, offsets)
 
     def uncentre(self, state: LearningState, change: BoltzmannParams) -> BoltzmannParams:
         """A coupling of `(s_i − μ_i)(s_j − μ_j)` also takes `μ_j` from the bias of unit `i`."""

@@ -66,10 +66,8 @@ def backpropagate(
     params, xs = operands.params, operands.xs
     d_last_state, d_ys = d_outputs
     d_ys, kept = layout.arrange((zero_masked(flags.mask, d_ys), flags.noise.kept), 1)
-    per_step, drop = (
-        (tape, flags.reset, kept, d_ys),
-        partial(drop_units, rate=cell.recurrent_dropout),
-    )
+    per_step = tape, flags.reset, kept, d_ys
+    drop = partial(drop_units, rate=cell.recurrent_dropout)
     summed = summed_gates(cell, params, xs[0], operands.state)
     to_input, to_hidden = map(layout.orient, (params.input_weights.T, params.hidden_weights.T))
 

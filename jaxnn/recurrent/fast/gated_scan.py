@@ -55,7 +55,7 @@ def _stepwise_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tupl
         x, (mask, reset, noise) = now
         state = layout.per_sequence(apply_reset)(reset, restart, state)
         h = hidden_of(state)
-        from_input = layout.project_rows(cell, x, params.input_weights, params.bias)
+        from_input = layout.project(cell, layout.arrange(x, 0), params.input_weights, params.bias)
         seen = drop_units(h, noise.kept, cell.recurrent_dropout)
         from_hidden = layout.project(cell, seen, params.hidden_weights, params.hidden_bias)
         state, pullback = update_with_pullback(

@@ -67,10 +67,6 @@ class Rows:
         sums = self.product(x.astype(weights.dtype), weights)
         return cell.split_gates(sums, bias, self.feature_axis)
 
-    def project_rows(self, cell: GatedCell, x: Array, weights: Array, bias: Array) -> Projection:
-        """`project`, from an `x` that is still in the usual layout."""
-        return self.project(cell, self.arrange(x, 0), weights, bias)
-
 
 class Columns(Rows):
     """Activations `[features, batch]` and weights `[to, from]`."""
