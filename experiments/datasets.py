@@ -31,10 +31,9 @@ def mnist(part: str) -> Labelled:
 
 def read_text(path: Path) -> str:
     """A UTF-8 file, which a name that ends in .gz says is compressed."""
+    opener = gzip.open if path.suffix == ".gz" else open
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(
-            path, "rt", encoding="utf-8-sig"
-        ) as file:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
             return file.read()
     except (OSError, EOFError, UnicodeDecodeError) as error:
         raise SystemExit(f"Could not read {path} as UTF-8 text: {error}") from error

@@ -70,12 +70,11 @@ class Table:
 
         The time is the first column, outside `ignored`, that holds dates or is named for them.
         """
+        taken = set(map(_plain, ignored))
         for place, name in enumerate(self.names):
             first = self.rows[0][place]
             is_date = cells.number(first, ".") is None and cells.readings_of(first, spelling)
-            if (is_date or _plain(name) in _TIME_NAMES) and _plain(name) not in map(
-                _plain, ignored
-            ):
+            if (is_date or _plain(name) in _TIME_NAMES) and _plain(name) not in taken:
                 order = self._order(name, spelling)
                 return order, [self.rows[row][place] for row in order]
         print(f"{self.path} has no dates, so its first row counts as the oldest.", file=sys.stderr)
@@ -97,10 +96,8 @@ class Table:
             times = np.array([cells.number(cell, ".") for cell in column])  # years, which repeat
             steps = np.sign(np.diff(times))
             if steps.min(initial=0) < 0 < steps.max(initial=0):
-                self.refuse(
-                    int(np.argmax(steps == -steps[steps != 0][0])) + 1,
-                    f"is out of order by {name!r}.",
-                )
+                turn = int(np.argmax(steps == -steps[steps != 0][0]))
+                self.refuse(turn + 1, f"is out of order by {name!r}.")
             return list(range(len(times)))[:: -1 if steps.sum() < 0 else 1]
 
         readings = cells.dates(column, spelling)

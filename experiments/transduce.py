@@ -52,7 +52,13 @@ class Config(Training):
 
 PRESETS = {
     "tatoeba": Config(
-        units=("word", "word"), layers=1, hidden=64, decoder=128, batch_size=64, epochs=30, dropout=0.3
+        units=("word", "word"),
+        layers=1,
+        hidden=64,
+        decoder=128,
+        batch_size=64,
+        epochs=30,
+        dropout=0.3,
     )
 }
 

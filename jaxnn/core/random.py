@@ -26,6 +26,7 @@ def bulk_key(key: Array) -> Array:
     return jax.random.wrap_key_data(jnp.pad(bits, (0, 4))[:4], impl="threefry4x32")
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def draw_by_inversion(
     key: Array, quantile: Callable[[Array], Array], shape: tuple[int, ...], dtype: DTypeLike
 ) -> Array:
@@ -34,9 +35,9 @@ def draw_by_inversion(
     JAX folds the four words of a Threefry block into one number. Here each word is a number, as
     the generator's authors intend (Salmon et al. 2011).
 
-    >>> u = draw_by_inversion(jax.random.key(0), lambda u: u, (3, 1000), jnp.float32)
-    >>> round(float(u.mean()), 1)
-    0.5
+    >>> logs = draw_by_inversion(jax.random.key(0), jnp.log, (3, 1000), jnp.float32)
+    >>> round(float(logs.mean()), 1)
+    -1.0
     """
     if dtype == jnp.float64 or math.prod(shape) >= 2**32:
         u = jax.random.uniform(bulk_key(key), shape, jnp.promote_types(dtype, jnp.float32))

@@ -128,7 +128,7 @@ class Categorical:
 
     def draw(self, key: Array, fields: Array, temperature: ArrayLike = 1.0) -> Array:
         logits = self._by_unit(fields)
-        gumbel = draw_by_inversion(key, lambda u: -jnp.log(-jnp.log(u)), logits.shape, logits.dtype)
+        gumbel = draw_by_inversion(key, _gumbel, logits.shape, logits.dtype)
         scale = jnp.expand_dims(temperature, -1) if jnp.ndim(temperature) else temperature
         return jnp.argmax(logits + scale * gumbel, -1).astype(fields.dtype)
 
@@ -150,6 +150,10 @@ VisibleLayer: TypeAlias = TwoState | Gaussian | Categorical
 def for_features(layer: VisibleLayer, flags: Array | None) -> Array | None:
     """Each unit's flag, repeated for its features."""
     return None if flags is None else jnp.repeat(flags, layer.width, axis=-1)
+
+
+def _gumbel(u: Array) -> Array:
+    return -jnp.log(-jnp.log(u))
 
 
 def _total(x: Array, known: Array | None) -> tuple[Array, Array]:

@@ -62,8 +62,12 @@ def thermal_noise(
     key: Array, shape: tuple[int, ...], temperature: ArrayLike, dtype: DTypeLike
 ) -> Array:
     """Logistic noise of scale T, which a gap exceeds with probability `σ(gap / T)`."""
-    noise = draw_by_inversion(key, lambda u: jnp.log(u / (1 - u)), shape, dtype)
+    noise = draw_by_inversion(key, _logit, shape, dtype)
     return (jnp.asarray(temperature, noise.dtype) * noise).astype(dtype)
+
+
+def _logit(u: Array) -> Array:
+    return jnp.log(u / (1 - u))
 
 
 def mean_state(gap: Array, units: Units) -> Array:
