@@ -47,8 +47,8 @@ def with_dwave(name: str | int, chains: int) -> Any:
     return functools.partial(sample, model, num_reads=chains, num_sweeps=SWEEPS, seed=0)
 
 
-_PROBLEMS: list[tuple[str | int, int]] = [("G14", 1), ("G1", 40), ("G11", 50), ("G14", 64)]
-_PROBLEMS += [(150, 100), (401, 24)]
+_PROBLEMS: list[tuple[str | int, int]] = [("G14", 1), ("G1", 34), ("G11", 49), ("G14", 52)]
+_PROBLEMS += [(139, 96), (480, 21)]
 CASES = [
     Case(
         "Annealing",

@@ -72,7 +72,7 @@ def _case(batch: int, hidden: int, width: int | None = None) -> Case:
 
 
 CASES = [
-    *(_case(batch, hidden) for batch in (1, 64) for hidden in (50, 160, 400)),
-    *(_case(1, 50, 3), _case(1, 160, 5), _case(1, 400, 4)),
-    *(_case(7, 96, 5), _case(16, 160, 4), _case(32, 300, 5)),
+    *(_case(batch, hidden) for batch in (1, 64) for hidden in (54, 130, 353)),
+    *(_case(1, 54, 3), _case(1, 134, 5), _case(1, 482, 4)),
+    *(_case(6, 95, 5), _case(16, 193, 4), _case(32, 299, 5)),
 ]
