@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 from rapidfuzz.distance import Levenshtein
 
 import jaxnn
@@ -16,11 +19,12 @@ from experiments.recipe import Training, nats_or_errors, train
 from experiments.runs import begin_run, end_run, new_figure, parse
 from experiments.tables import read_table
 from jaxnn import plot, recurrent
-from jaxnn.data import Buckets, Vocabulary, tokenize
+from jaxnn.data import Buckets, Padded, Vocabulary, tokenize
 from jaxnn.data.vocabulary import Unit
 
 Answers = dict[str, list[str]]
 """Every right target of each source."""
+DIRECTIONS = {"forward": 1, "backward": -1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,17 +38,19 @@ class Config(Training):
     units: tuple[Unit, Unit] = ("character", "word")
     """Of the sources, and of the targets."""
     attention: bool = True
+    backward: bool = True
+    """Train a second network, which writes from the end and helps to choose among the beams."""
     layers: int = 2
     """Of the encoder. The decoder has one."""
-    hidden: int = 128
+    hidden: int = 96
     """Of each direction of the encoder."""
     decoder: int = 192
     """Its hidden size."""
-    dropout: float = 0.25
+    dropout: float = 0.18
     batch_size: int = 256
     show: tuple[str, ...] = ()
     """Sources to transduce; by default a few from the test."""
-    epochs: int = 11
+    epochs: int = 10
     learning_rate: float = 8e-3
     weight_decay: float = 0.15
     muon: bool = True
@@ -53,6 +59,7 @@ class Config(Training):
 PRESETS = {
     "tatoeba": Config(
         units=("word", "word"),
+        backward=False,
         layers=1,
         hidden=64,
         decoder=128,
@@ -88,6 +95,12 @@ def split(pairs: list[tuple[str, str]]) -> list[Answers]:
     return parts
 
 
+def predict(model: Any, params: Any, way: str, source: Padded, target: Any, key: Any = None) -> Any:
+    """Teacher forcing by the network that writes that way."""
+    tokens, mask = (array[..., :: DIRECTIONS[way]] for array in target)
+    return model[way].apply(params[way], source.values, tokens, source.mask, mask, key)
+
+
 def learn(config: Config, seen: Answers, held_out: Answers) -> jaxnn.Saved:
     reads = Vocabulary.fit(seen, config.units[0])
     writes = Vocabulary.fit((t for targets in seen.values() for t in targets), config.units[1])
@@ -96,17 +109,19 @@ def learn(config: Config, seen: Answers, held_out: Answers) -> jaxnn.Saved:
     for inputs in [48] + [2 * reading] * (config.layers - 1):
         cell = recurrent.LSTM(inputs, reading)
         encoder += [recurrent.Bidirectional(cell, cell), jaxnn.Dropout(config.dropout)]
-    model = recurrent.EncoderDecoder(
+    network = recurrent.EncoderDecoder(
         recurrent.Stack(encoder),
         recurrent.Stack([writes.embedding(48), recurrent.LSTM(48, writing)]),
         end=writes.end,
         attention=config.attention,
         dropout=config.dropout,
     )
+    model = dict.fromkeys(DIRECTIONS if config.backward else ["forward"], network)
 
     def loss(params: Any, batch: Any, key: Any) -> jaxnn.Mean:
-        source, target = batch
-        forced = model.apply(params, source.values, target.values, source.mask, target.mask, key)
+        keys = [None, None] if key is None else jax.random.split(key)
+        each = [predict(model, params, way, *batch, k) for way, k in zip(model, keys, strict=False)]
+        forced = jax.tree.map(lambda *arrays: jnp.stack(arrays), *each)
         return nats_or_errors(key, forced.logits, forced.labels, forced.mask, smoothing=0.1)
 
     def buckets(answers: Answers, count: int) -> Buckets:
@@ -119,21 +134,30 @@ def learn(config: Config, seen: Answers, held_out: Answers) -> jaxnn.Saved:
 
 
 def transduce(saved: jaxnn.Saved, sources: list[str], steps: int) -> list[list[str]]:
-    """The tokens of each source's best beam."""
-    reads, writes = saved.metadata["vocabularies"]
+    """Of each source's forward beams, the likeliest by all networks (Liu et al. 2016)."""
+    model, params, (reads, writes) = saved.model, saved.params, saved.metadata["vocabularies"]
+
+    @jax.jit
+    def best(params: Any, source: Padded) -> jax.Array:
+        def backward_nats(target: tuple) -> jax.Array:
+            forced = predict(model, params, "backward", source, target)
+            nats = optax.softmax_cross_entropy_with_integer_labels(forced.logits, forced.labels)
+            return nats.sum(-1, where=forced.mask)
+
+        forward = model["forward"], params["forward"]
+        beams = recurrent.beam_search(
+            *forward, source.values, steps, mask=source.mask, banned=[writes.unknown]
+        )
+        scores = beams.log_probability
+        if "backward" in model:
+            scores -= jax.vmap(backward_nats, 1, 1)((beams.tokens, beams.mask))
+        return beams.tokens[jnp.arange(len(scores)), scores.argmax(1)]
+
     found: dict[int, list[str]] = {}
     buckets = Buckets(list(map(reads.encode, sources)), range(len(sources)), batch_size=32, count=1)
     for source, rows in buckets.batches():
-        beams = recurrent.beam_search(
-            saved.model,
-            saved.params,
-            source.values,
-            steps,
-            mask=source.mask,
-            banned=[writes.unknown],
-        )
-        best = np.asarray(beams.tokens)[rows.mask, 0]
-        found.update(zip(rows.values[rows.mask], map(writes.spell, best), strict=True))
+        tokens = np.asarray(best(params, source))[rows.mask]
+        found.update(zip(rows.values[rows.mask], map(writes.spell, tokens), strict=True))
     return [found[row] for row in range(len(sources))]
 
 
@@ -155,12 +179,17 @@ def main(config: Config) -> dict:
     seen, held_out, test = split(read_pairs(config))
     test = dict(list(test.items())[:64]) if config.quick else test
     folder, saved = begin_run("transduce", config, lambda: learn(config, seen, held_out))
-    reads, writes = saved.metadata["vocabularies"]
+    if not isinstance(saved.model, dict):  # a file of version 0.3 holds the one network bare
+        saved = saved._replace(model={"forward": saved.model}, params={"forward": saved.params})
+    network, (reads, writes) = saved.model["forward"], saved.metadata["vocabularies"]
     steps = 1 + max(len(writes.encode(targets[0])) for targets in seen.values())
 
     shown = list(config.show) or list(test)[:: -(-len(test) // 4)]
     guesses = transduce(saved, [*shown, *test], steps)
     metrics: dict = errors("network", guesses[len(shown) :], test, writes.unit)
+    if "backward" in saved.model:
+        alone = transduce(saved._replace(model={"forward": network}), list(test), steps)
+        metrics |= errors("forward network alone", alone, test, writes.unit)
     ordered = sorted(seen)
     nearest = (ordered[max(bisect.bisect(ordered, source) - 1, 0)] for source in test)
     copied = [list(tokenize(seen[source][0], writes.unit)) for source in nearest]
@@ -168,12 +197,12 @@ def main(config: Config) -> dict:
     space = " " * (writes.unit == "word")
     metrics["examples"] = {s: space.join(guess) for s, guess in zip(shown, guesses, strict=False)}
 
-    figure, axes = new_figure(1 + saved.model.attention)
+    figure, axes = new_figure(1 + network.attention)
     plot.learning_curves(saved.metadata["history"], ["validation_loss"], axes[0])
     axes[0].set(ylabel="share of next tokens wrong")
-    if saved.model.attention:
+    if network.attention:
         source, guess = max(zip(shown, guesses, strict=False), key=lambda pair: len(pair[0]))
-        forced = saved.model.apply(saved.params, reads.encode(source), writes.encode(guess))
+        forced = network.apply(saved.params["forward"], reads.encode(source), writes.encode(guess))
         plot.attention(forced.attention, tokenize(source, reads.unit), [*guess, "(end)"], axes[1])
     end_run(folder, metrics, figure)
     return metrics

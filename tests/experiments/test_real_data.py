@@ -1,8 +1,10 @@
 """Each experiment's quick mode, on data with a rule that a few steps can learn."""
 
 import dataclasses
+import itertools
 import json
 
+import jax
 import mido
 import numpy as np
 import pytest
@@ -21,6 +23,7 @@ from experiments import (
     text,
     transduce,
 )
+from jaxnn import recurrent
 
 pytestmark = pytest.mark.usefixtures("stand_ins")
 
@@ -91,7 +94,7 @@ def test_classify_a_users_own_file(run, tmp_path):
     }
 
 
-def test_transduce(run):
+def test_transduce(run, tmp_path):
     metrics = run(
         transduce,
         steps=90,
@@ -103,6 +106,44 @@ def test_transduce(run):
     )
     assert metrics["network, wrong"] < 0.1
     assert metrics["examples"] == {"cabd": "C Z"}
+
+    pair = jaxnn.load(tmp_path / "runs" / "transduce-1" / "model.safetensors")
+    bare = tmp_path / "version-0.3.safetensors"
+    jaxnn.save(bare, pair.model["forward"], pair.params["forward"], pair.metadata)
+    alone = transduce.main(transduce.Config(quick=True, runs=tmp_path / "bare", model=bare))
+    assert alone["network, edits a token"] == metrics["forward network alone, edits a token"]
+
+
+def test_both_networks_choose_among_the_beams():
+    sources, steps = list(map("".join, itertools.product("abc", repeat=3))), 3
+    reads, writes = (jaxnn.data.Vocabulary.fit(text, "character") for text in ("abc", "xyz"))
+    network = recurrent.EncoderDecoder(
+        *(recurrent.Stack([v.embedding(4), recurrent.LSTM(4, 5)]) for v in (reads, writes)),
+        end=writes.end,
+    )
+    forward, backward = (
+        jax.tree.map(lambda p: 6 * p, jax.jit(network.init)(jax.random.key(seed)))
+        for seed in (2, 3)
+    )
+
+    def log_probability(params, source, tokens):
+        forced = network.apply(params, reads.encode(source), writes.encode(tokens))
+        return -jaxnn.cross_entropy(forced.logits, forced.labels, forced.mask).total
+
+    def likeliest(source):
+        beams = recurrent.beam_search(
+            network, forward, reads.encode(source)[None], steps, banned=[writes.unknown]
+        )
+        words = [writes.spell(tokens) for tokens in np.asarray(beams.tokens[0])]
+        scores = beams.log_probability[0] + np.array(
+            [log_probability(backward, source, word[::-1]) for word in words]
+        )
+        return words[scores.argmax()], words[0]
+
+    expected, first = zip(*map(likeliest, sources), strict=True)
+    params = {"forward": forward, "backward": backward}
+    saved = jaxnn.Saved(dict.fromkeys(params, network), params, {"vocabularies": (reads, writes)})
+    assert transduce.transduce(saved, sources, steps) == list(expected) != list(first)
 
 
 def test_any_listed_target_is_right():
