@@ -11,9 +11,12 @@ from benchmarks.harness import Case, Job, jax_job, normal, race
 
 _PACKAGES = "jax", "flax", "equinox", "torch", "scikit-learn", "thrml", "hamon", "dwave-samplers"
 _SIDE, _PRODUCTS = 768, 20
+# Virtual machines give several generations one brand, so the widest vectors are named too.
 _HARDWARE = """
 import cpuinfo, jax
-print(cpuinfo.get_cpu_info()["brand_raw"], jax.devices()[0].device_kind, sep="\\n")
+cpu = cpuinfo.get_cpu_info()
+print(cpu["brand_raw"] + " with AVX-512" * ("avx512f" in cpu.get("flags", ())))
+print(jax.devices()[0].device_kind)
 """
 _IMPORT = "import time, jax, optax; t = time.time(); import jaxnn; print(time.time() - t)"
 
