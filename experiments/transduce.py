@@ -46,11 +46,11 @@ class Config(Training):
     """Of each direction of the encoder."""
     decoder: int = 192
     """Its hidden size."""
-    dropout: float = 0.18
+    dropout: float = 0.15
     batch_size: int = 256
     show: tuple[str, ...] = ()
     """Sources to transduce; by default a few from the test."""
-    epochs: int = 10
+    epochs: int = 8
     learning_rate: float = 8e-3
     weight_decay: float = 0.15
     muon: bool = True
