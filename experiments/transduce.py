@@ -120,7 +120,8 @@ def learn(config: Config, seen: Answers, held_out: Answers) -> jaxnn.Saved:
 
     def loss(params: Any, batch: Any, key: Any) -> jaxnn.Mean:
         keys = [None, None] if key is None else jax.random.split(key)
-        each = [predict(model, params, way, *batch, k) for way, k in zip(model, keys, strict=False)]
+        (source, target), ways = batch, zip(model, keys, strict=False)
+        each = [predict(model, params, way, source, target, own) for way, own in ways]
         forced = jax.tree.map(lambda *arrays: jnp.stack(arrays), *each)
         return nats_or_errors(key, forced.logits, forced.labels, forced.mask, smoothing=0.1)
 
