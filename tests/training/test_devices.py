@@ -1,5 +1,6 @@
 """Several devices and processes give what one device does."""
 
+import functools
 import os
 import socket
 import subprocess
@@ -41,6 +42,7 @@ def test_results_match_and_the_checkpoint_resumes_on_one_device(devices, process
 
     for job in ("streams", "chains"):
         epochs = []
-        resumed = worker.train(job, epochs=3, checkpoints=tmp_path / job, callback=epochs.append)
+        train = functools.partial(worker.train, job, worker.MOMENTUM, epochs=3)
+        resumed = train(checkpoints=tmp_path / job, callback=epochs.append)
         assert [row["epoch"] for row in epochs] == [3]
-        assert_close(*jax.tree.map(worker.arrays_of, (resumed, worker.train(job, epochs=3))), 1e-4)
+        assert_close(*jax.tree.map(worker.arrays_of, (resumed, train())), 1e-4)

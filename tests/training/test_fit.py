@@ -165,6 +165,7 @@ def test_the_bar_shows_where_someone_is_watching(key, capsys, monkeypatch):
         fit(key, distance, 0.0, ROWS, epochs=3, **options)
         return capsys.readouterr().err
 
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)  # the notebooks' tests load it
     assert bar() == ""
     assert "loss=" in bar(progress=True)
     with monkeypatch.context() as terminal:

@@ -16,6 +16,8 @@ SERIES = RNG.standard_normal((6, 41, 2)).astype(np.float32)
 BITS = (RNG.random((50, 6)) < 0.3).astype(np.float32)
 STACK = recurrent.Stack([recurrent.GRU(2, 4), jaxnn.Dense(4, 2)], dropout=0.2)
 RBM, ADAM = energy.RBM(6, 3), optax.adam(0.01)
+# For comparing devices. Adam would hide a gradient's wrong scale, and magnify its rounding.
+MOMENTUM = optax.sgd(0.05, momentum=0.9)
 
 
 def next_step_loss(params, state, batch, key):
@@ -23,16 +25,14 @@ def next_step_loss(params, state, batch, key):
     return jaxnn.squared_error(ys, batch[1]), state
 
 
-def train(job, **options):
+def train(job, optimizer=ADAM, **options):
     """Between them, the two jobs have every kind of state that a checkpoint must hold."""
-    key = jax.random.key(0)
+    key, options = jax.random.key(0), options | {"optimizer": optimizer}
     if job == "streams":
         objective = jaxnn.TruncatedBPTT(next_step_loss, STACK.initial_state, window=7)
         data, held_out = (SERIES[:, :-1], SERIES[:, 1:]), (SERIES[:3, 1:], SERIES[:3, :-1])
-        return jaxnn.fit(
-            key, objective, STACK.init(key), data, validation=held_out, optimizer=ADAM, **options
-        )
-    options = {"optimizer": ADAM, "batch_size": 8, "validation": BITS[:10]} | options
+        return jaxnn.fit(key, objective, STACK.init(key), data, validation=held_out, **options)
+    options = {"batch_size": 8, "validation": BITS[:10]} | options
     return jaxnn.fit(key, energy.default_rule(RBM), RBM.init(key), BITS, **options)
 
 
@@ -67,7 +67,8 @@ def sample_and_train(folder, mesh):
         check_a_batch_on_explicit_axes(key, mesh.size)
     energies = energy.anneal(*call, mesh=mesh).energies
     runs = [
-        train(job, epochs=2, mesh=mesh, checkpoints=folder / job) for job in ("streams", "chains")
+        train(job, MOMENTUM, epochs=2, mesh=mesh, checkpoints=folder / job)
+        for job in ("streams", "chains")
     ]
     sums = [states.sum(0), energies.mean()]
     return [*map(np.asarray, sums), *arrays_of(runs[0]), *arrays_of(runs[1])]
