@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxnn.core.protocols import PyTree
@@ -52,3 +52,22 @@ def add_bias(x: Array, bias: Array | None, axis: int = -1) -> Array:
     """`x + bias` along one axis and in the dtype of `x`, with no implicit promotion."""
     others = [other for other in range(x.ndim) if other != axis % x.ndim]
     return x if bias is None else x + jnp.expand_dims(bias, others).astype(x.dtype)
+
+
+def at(index: Array, tree: PyTree) -> PyTree:
+    """Each array's entry along its first axis. The index is not negative, which saves a test."""
+    return jax.tree.map(
+        lambda a: lax.dynamic_index_in_dim(a, index, keepdims=False, allow_negative_indices=False),
+        tree,
+    )
+
+
+def put(index: Array, axis: int, tree: PyTree, entries: PyTree) -> PyTree:
+    """Each array with one entry replaced, at an index that is not negative."""
+
+    def replace(array: Array, entry: Array) -> Array:
+        return lax.dynamic_update_index_in_dim(
+            array, entry, index, axis, allow_negative_indices=False
+        )
+
+    return jax.tree.map(replace, tree, entries)

@@ -7,6 +7,7 @@ Before that it does so only for loops that are marked, and fails on a mark that 
 
 import functools
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import jax
@@ -24,14 +25,18 @@ _MOVES |= {"reshape", "slice", "split", "squeeze", "transpose"}
 _TYPES = tuple(map(np.dtype, (bool, np.int32, np.int64, np.float32, np.float64)))
 
 
-def in_one_kernel(loop: Callable[[], PyTree]) -> PyTree:
-    """`loop()`, with no launches inside it wherever XLA can manage that."""
+def in_one_kernel(loop: Callable[[], PyTree], updates: PyTree = None) -> PyTree:
+    """`loop()`, with no launches inside it wherever XLA can manage that.
+
+    `updates` are arrays that it returns with a part, and never the whole, written over.
+    """
     if not _NEEDS_A_MARK or jax.default_backend() != "cpu":
         return loop()
     traced, like = jax.make_jaxpr(loop, return_shape=True)()
     jaxpr, consts = traced.jaxpr, traced.consts
     if all(map(_fits_in_a_kernel, operations_in(jaxpr))):
-        marked = functools.partial(_with_the_mark, jaxpr)
+        in_place = set(map(id, jax.tree.leaves(updates)))
+        marked = functools.partial(_with_the_mark, jaxpr, [id(c) not in in_place for c in consts])
         results = substitute("cpu", lambda: jax.core.eval_jaxpr(jaxpr, consts), marked, consts)
     else:
         results = jax.core.eval_jaxpr(jaxpr, consts)
@@ -51,9 +56,10 @@ def _fits_in_a_kernel(operation: Any) -> bool:
     return name in POINTWISE or name in _MOVES
 
 
-def _with_the_mark(jaxpr: Any, consts: list[Array]) -> list[Array]:
+def _with_the_mark(jaxpr: Any, returned: list[bool], consts: list[Array]) -> list[Array]:
     # XLA aborts on a kernel with an argument that it does not use. So each is also a result, and
-    # the barrier keeps XLA from putting a constant in its place.
-    call = jax.jit(lambda consts: (jax.core.eval_jaxpr(jaxpr, consts), consts))
+    # the barrier keeps XLA from putting a constant in its place. One that is updated in part is
+    # surely used, and would have to be copied to be a result as well.
+    call = jax.jit(lambda c: (jax.core.eval_jaxpr(jaxpr, c), list(compress(c, returned))))
     (first, *rest), _ = call(jax.lax.optimization_barrier(consts))
     return [set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), *rest]

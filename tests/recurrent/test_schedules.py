@@ -10,9 +10,9 @@ from jax.test_util import check_grads
 
 from jaxnn import recurrent
 from jaxnn.recurrent import GRU, LSTM, Elman, choose_schedule
-from jaxnn.recurrent.fast import gated_scan
+from jaxnn.recurrent.fast import gated_scan, stepwise
 from jaxnn.recurrent.fast.gate_derivatives import summed_gates
-from tests.helpers import assert_close, normal, random_like, random_params
+from tests.helpers import assert_close, normal, random_params
 from tests.recurrent.cells import Peephole, name_of
 
 FAST = ["stepwise", "hoisted"]
@@ -81,31 +81,6 @@ def test_two_orders_of_derivatives_equal_finite_differences(unroll, float64):
     check_grads(jax.jit(lambda params, xs: unroll(cell, params, xs)[1]), at, order=2)
 
 
-@pytest.mark.parametrize(
-    ("cell", "batch", "time", "flagged"),
-    [
-        (LSTM(3, 5), 20, 70, False),  # several chunks, of which the last two overlap
-        (GRU(3, 5), 33, 41, False),  # the same, with a sequence in each column
-        (Peephole(3, 5), 33, 41, True),
-        (Peephole(3, 5), 20, 70, True),
-        (Elman(3, 5), 700, 3, True),  # one step a chunk
-        (LSTM(3, 5), 32, 1, False),
-    ],
-    ids=name_of,
-)
-def test_chunks_and_layouts_equal_the_plain_scan(cell, batch, time, flagged, monkeypatch):
-    monkeypatch.setattr(gated_scan, "_CHUNK_ENTRIES", 0)  # or such small cells would fit one chunk
-    params, xs = random_params(cell, scale=0.3), normal(0, batch, time, 3)
-    options = {"state": random_like(cell.initial_state(params, (batch,)))}
-    if flagged:
-        options |= {"mask": normal(1, batch, time) > -1, "reset": normal(2, batch, time) > 1}
-    fast, plain = (
-        jax.value_and_grad(loss_of(cell, schedule, **options), (0, 1))(params, xs)
-        for schedule in ("stepwise", "plain")
-    )
-    assert_close(fast, plain, 2e-5)
-
-
 @pytest.mark.parametrize("name", ["jvp", "grad of grad", "vmap of grad"])
 def test_the_accelerator_path_lowers_for_cuda_and_is_right(name, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
@@ -131,11 +106,11 @@ def test_a_precision_asked_for_inside_the_loss_reaches_the_backward_pass(unroll)
     assert all("HIGHEST" in line for line in products)
 
 
-@pytest.mark.parametrize("schedule", FAST)
-def test_grad_takes_our_backward_pass(schedule, monkeypatch):
-    calls, backpropagate = [], gated_scan.backpropagate
+@pytest.mark.parametrize(("schedule", "module"), [("stepwise", stepwise), ("hoisted", gated_scan)])
+def test_grad_takes_our_backward_pass(schedule, module, monkeypatch):
+    calls, backpropagate = [], module.backpropagate
     spy = lambda *args, **options: calls.append(1) or backpropagate(*args, **options)  # noqa: E731
-    monkeypatch.setattr(gated_scan, "backpropagate", spy)
+    monkeypatch.setattr(module, "backpropagate", spy)
     grad(loss_of(GRU(2, 9), schedule))(random_params(GRU(2, 9)), normal(0, 2, 4, 2))
     assert calls
 

@@ -1,7 +1,7 @@
 """The derivatives of a cell's gate function, which JAX derives and the schedules store."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from flax import struct
@@ -77,14 +77,26 @@ def summed_gates(cell: GatedCell, params: GatedParams, x: Array, state: PyTree) 
     return [a is b for a, b in zip(results[:gates], results[gates:], strict=True)]
 
 
-def sums_over_units(cell: GatedCell, operands: Operands) -> bool:
-    """Whether the gates do, as a layer norm or a softmax does."""
+class GateUse(NamedTuple):
+    """What a cell's gates do with their two projections."""
 
-    def step(params: GatedParams, sums: Array, state: PyTree) -> PyTree:
-        projection = cell.split_gates(sums, None)
-        return cell.update(projection, projection, state, params.extra)
+    only_adds: bool
+    """They read nothing of them but each gate's sum."""
+    sums_units: bool
+    """They sum over the units, as a layer norm or a softmax does."""
 
+
+def gate_use(cell: GatedCell, operands: Operands) -> GateUse:
+    """Find that out by tracing them."""
     params, xs, state, _ = operands
-    sums = jax.ShapeDtypeStruct((xs.shape[1], len(params.bias)), xs.dtype)
-    operations = operations_in(jax.make_jaxpr(step)(params, sums, state).jaxpr)
-    return any(op.primitive.name in ("reduce_sum", "reduce_max") for op in operations)
+    projection = [jax.ShapeDtypeStruct((xs.shape[1], cell.hidden), xs.dtype)] * cell.gate_count
+    jaxpr = jax.make_jaxpr(cell.update)(projection, projection, state, params.extra).jaxpr
+    gates = cell.gate_count
+    given = [id(variable) for variable in jaxpr.invars[: 2 * gates]]
+    pairs = [{*pair} for pair in zip(given[:gates], given[gates:], strict=True)]
+    reads = [(op.primitive.name, {*map(id, op.invars)}) for op in jaxpr.eqns]
+    reads.append(("result", {*map(id, jaxpr.outvars)}))
+    return GateUse(
+        all(name == "add" and read in pairs for name, read in reads if not read.isdisjoint(given)),
+        any(op.primitive.name in ("reduce_sum", "reduce_max") for op in operations_in(jaxpr)),
+    )

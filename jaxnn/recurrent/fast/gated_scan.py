@@ -1,31 +1,22 @@
 """The fast ways to run a gated cell through time."""
 
-import math
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxnn.core import PyTree
 from jaxnn.core.arrays import select, zero_masked
 from jaxnn.core.one_kernel import in_one_kernel
 from jaxnn.core.substitution import substitute
-from jaxnn.recurrent.fast.bptt import Tape, backpropagate
+from jaxnn.recurrent.fast import stepwise
+from jaxnn.recurrent.fast.bptt import backpropagate, replay
 from jaxnn.recurrent.fast.custom_backward import Passes, with_backward_pass
-from jaxnn.recurrent.fast.gate_derivatives import sums_over_units, update_with_pullback
-from jaxnn.recurrent.fast.layouts import Columns, Rows
+from jaxnn.recurrent.fast.layouts import Rows
 from jaxnn.recurrent.gated import GatedCell, Projection, hidden_of
 from jaxnn.recurrent.kernels import fused_scan
-from jaxnn.recurrent.noise import drop_units
 from jaxnn.recurrent.plain_scan import Flags, Operands, apply_reset, entering_states, plain_scan
 
-# A chunk has rows enough for an efficient product, and more while it still fits a CPU's cache.
-_CHUNK_ROWS = 640
-_CHUNK_ENTRIES = 2**18
-# Products are faster with a sequence in each column if there are many, or if they fill whole
-# vectors and the weights are wide.
-_MANY_COLUMNS, _VECTOR, _WIDE = 32, 8, 512
 # An accelerator pays for every iteration of a loop; a CPU runs longer bodies more slowly.
 _ACCELERATOR_UNROLL = 4
 
@@ -35,59 +26,13 @@ def gated_scan(
 ) -> tuple[PyTree, Array]:
     """What `plain_scan` returns, sooner. The operands have exactly one batch axis."""
     forward, backward = {
-        "stepwise": (_stepwise_forward, _stepwise_backward),
+        "stepwise": (stepwise.forward, stepwise.backward),
         "hoisted": (_hoisted_forward, _hoisted_backward),
         "fused": (_fused_forward, _fused_backward),
     }[schedule]
-    # With no backward pass to feed, hoisting pays if the projections are no larger than the states.
-    alone = _hoisted_forward if schedule == "stepwise" and cell.gate_count == 1 else forward
+    alone = stepwise.alone if schedule == "stepwise" else forward
     passes = Passes(*(partial(run, cell) for run in (plain_scan, alone, forward, backward)))
     return with_backward_pass(passes, operands, flags)
-
-
-def _stepwise_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, Tape]:
-    """Do all of a step's work while its arrays are in cache, and store the activations."""
-    layout = _stepwise_layout(cell, operands)
-    params = layout.orient_params(operands.params)
-    start, restart = layout.arrange((operands.state, operands.restart), 0)
-
-    def step(state: PyTree, now: tuple[Array, Flags]) -> tuple[PyTree, tuple]:
-        x, (mask, reset, noise) = now
-        state = layout.per_sequence(apply_reset)(reset, restart, state)
-        h = hidden_of(state)
-        from_input = layout.project(cell, layout.arrange(x, 0), params.input_weights, params.bias)
-        seen = drop_units(h, noise.kept, cell.recurrent_dropout)
-        from_hidden = layout.project(cell, seen, params.hidden_weights, params.hidden_bias)
-        state, pullback = update_with_pullback(
-            cell, layout, from_input, from_hidden, state, params.extra, mask, noise.held
-        )
-        return state, (None if reset is None else hidden_of(state), Tape(h, pullback))
-
-    steps = operands.xs, layout.arrange(flags, 1)
-    state, (ys, tape) = in_one_kernel(lambda: lax.scan(step, start, steps))
-    if ys is None:  # without resets, each step's output is what enters the next
-        ys = jnp.concatenate([tape.hidden[1:], hidden_of(state)[None]])
-    return (layout.restore(state, 0), zero_masked(flags.mask, layout.restore(ys, 1))), tape
-
-
-def _stepwise_backward(
-    cell: GatedCell, operands: Operands, flags: Flags, tape: Tape, d_outputs: tuple
-) -> Operands:
-    time, batch, _ = operands.xs.shape
-    rows = max(_CHUNK_ROWS, _CHUNK_ENTRIES // (cell.gate_count * cell.hidden))
-    chunks = math.ceil(time / max(1, rows // batch))
-    layout = _stepwise_layout(cell, operands)
-    return backpropagate(
-        cell, layout, operands, flags, tape, d_outputs, chunk=math.ceil(time / chunks)
-    )
-
-
-def _stepwise_layout(cell: GatedCell, operands: Operands) -> Rows:
-    batch, width = operands.xs.shape[1], operands.params.hidden_weights.shape[1]
-    fills_vectors = batch % _VECTOR == 0 and width >= _WIDE
-    # For a sum over the units, as in a layer norm, XLA would transpose columns back at every step.
-    pays = (batch >= _MANY_COLUMNS or fills_vectors) and not sums_over_units(cell, operands)
-    return Columns() if pays else Rows()
 
 
 def _hoisted_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, tuple]:
@@ -112,16 +57,11 @@ def _hoisted_backward(
     # With all states known, the activations of every step can be recomputed at once.
     params, (from_inputs, states) = operands.params, saved
 
-    def record(from_input: Projection, state: PyTree, now: Flags) -> Tape:
-        h = hidden_of(state)
-        seen = drop_units(h, now.noise.kept, cell.recurrent_dropout)
-        projections = from_input, cell.project_hidden(params, seen)
-        _, pullback = update_with_pullback(
-            cell, Rows(), *projections, state, params.extra, now.mask, now.noise.held
-        )
-        return Tape(h, pullback)
+    def project(from_input: Projection, h: Array) -> tuple[Projection, Projection]:
+        return from_input, cell.project_hidden(params, h)
 
-    tape = jax.vmap(record)(from_inputs, entering_states(operands, flags, states), flags)
+    entering = entering_states(operands, flags, states)
+    tape = replay(cell, project, params.extra, from_inputs, entering, flags)
     return backpropagate(
         cell,
         Rows(),

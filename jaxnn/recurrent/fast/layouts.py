@@ -6,6 +6,7 @@ but the product then needs many columns to fill its vectors.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,9 @@ from jax import Array, lax
 
 from jaxnn.core import PyTree
 from jaxnn.core.arrays import select
-from jaxnn.recurrent.gated import GatedCell, GatedParams, Projection
+from jaxnn.recurrent.gated import Projection
+
+_CACHE_LINE = 16  # in float32 numbers
 
 
 class Rows:
@@ -35,16 +38,13 @@ class Rows:
         """Weights, from the usual layout to this one or back."""
         return weights
 
-    def orient_params(self, params: GatedParams) -> GatedParams:
-        """`orient` for both of a cell's matrices."""
-        return params.replace(
-            input_weights=self.orient(params.input_weights),
-            hidden_weights=self.orient(params.hidden_weights),
-        )
+    def multiplier(self, weights: Array) -> Callable[[Array], Array]:
+        """`x -> x·W`, perhaps with spare features. The weights are arranged once, for a loop."""
+        return lambda x: x @ weights
 
-    def product(self, x: Array, weights: Array) -> Array:
-        """`x·W`."""
-        return x @ weights
+    def trim(self, product: Array, features: int) -> Array:
+        """A product without its spare features."""
+        return lax.slice_in_dim(product, 0, features, axis=self.feature_axis)
 
     def outer_sum(self, x: Array, delta: Array) -> Array:
         """`Σ_t x_tᵀ·δ_t`, oriented, for `x: [time, batch, features]` and a chunk of `δ`."""
@@ -62,10 +62,12 @@ class Rows:
         """One of two states for each sequence."""
         return self.per_sequence(select)(flags, if_true, if_false)
 
-    def project(self, cell: GatedCell, x: Array, weights: Array, bias: Array | None) -> Projection:
-        """A projection of the cell's, with oriented weights."""
-        sums = self.product(x.astype(weights.dtype), weights)
-        return cell.split_gates(sums, bias, self.feature_axis)
+
+class AlignedRows(Rows):
+    """Rows, with each row of the weights padded so that it starts a line of the cache."""
+
+    def multiplier(self, weights: Array) -> Callable[[Array], Array]:
+        return super().multiplier(jnp.pad(weights, ((0, 0), (0, -weights.shape[1] % _CACHE_LINE))))
 
 
 class Columns(Rows):
@@ -83,8 +85,8 @@ class Columns(Rows):
     def orient(self, weights: Array) -> Array:
         return weights.T
 
-    def product(self, x: Array, weights: Array) -> Array:
-        return jnp.tensordot(weights, x, axes=1)
+    def multiplier(self, weights: Array) -> Callable[[Array], Array]:
+        return partial(jnp.tensordot, self.orient(weights), axes=1)
 
     def outer_sum(self, x: Array, delta: Array) -> Array:
         return delta.reshape(len(delta), -1) @ x.reshape(-1, x.shape[-1])
