@@ -7,6 +7,9 @@ from jax.typing import ArrayLike
 
 from jaxnn.core.protocols import PyTree
 
+CACHE_LINE = 16
+"""In float32 numbers. A CPU's product is faster if the rows of its right operand fill whole ones."""
+
 
 def select(flags: ArrayLike | None, if_true: PyTree, if_false: PyTree) -> PyTree:
     """`where` over two pytrees, with `flags` spanning each leaf's leading axes.
@@ -71,3 +74,8 @@ def put(index: Array, axis: int, tree: PyTree, entries: PyTree) -> PyTree:
         )
 
     return jax.tree.map(replace, tree, entries)
+
+
+def pad_to_cache_lines(matrix: Array) -> Array:
+    """The matrix with columns of zeros up to a multiple of `CACHE_LINE`."""
+    return jnp.pad(matrix, ((0, 0), (0, -matrix.shape[1] % CACHE_LINE)))

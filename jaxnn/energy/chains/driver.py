@@ -19,6 +19,8 @@ from jaxnn.energy.estimate import Estimate, across_chains
 from jaxnn.energy.units import as_temperature
 
 _GIBBS = Gibbs()
+# Deriving one key takes as long as a sweep of a small machine, and many little longer.
+_KEYS_AT_ONCE = 32
 
 
 class Trace(NamedTuple):
@@ -157,24 +159,32 @@ def run_sweeps(
 ) -> PyTree:
     """That many sweeps, each with its own key. The kernel adapts during the first `adapting`."""
 
-    def sweep(index: Array, chains: PyTree) -> PyTree:
-        chains, info = kernel.sweep(
-            jax.random.fold_in(key, index), chains, jnp.asarray(temperature)
-        )
+    def keys_from(first: Array, count: int) -> Array:
+        return jax.vmap(jax.random.fold_in, (None, 0))(key, first + jnp.arange(count))
+
+    def sweep(first: Array, keys: Array, place: Array, chains: PyTree) -> PyTree:
+        index = first + place
+        chains, info = kernel.sweep(keys[place], chains, jnp.asarray(temperature))
         adapted = kernel.adapt(chains, info, index)
         return jax.tree.map(
             lambda a, b: b if a is b else jnp.where(index < adapting, a, b), adapted, chains
         )
 
     def take_stride(index: Array, chains: PyTree) -> PyTree:
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, index * stride + jnp.arange(stride))
+        keys = keys_from(index * stride, stride)
         after_each, _ = kernel.sweeps(keys, chains, jnp.full(stride, temperature))
         return jax.tree.map(lambda a: a[-1], after_each)
 
-    if (stride := kernel.stride(chains)) == 1:
-        return lax.fori_loop(0, sweeps, sweep, chains)
-    chains = lax.fori_loop(0, sweeps // stride, take_stride, chains)
-    return lax.fori_loop(sweeps - sweeps % stride, sweeps, sweep, chains)
+    def take_singly(index: Array, chains: PyTree) -> PyTree:
+        first = strided + index * _KEYS_AT_ONCE
+        each = functools.partial(sweep, first, keys_from(first, _KEYS_AT_ONCE))
+        return lax.fori_loop(0, jnp.minimum(sweeps - first, _KEYS_AT_ONCE), each, chains)
+
+    strided: Array | int = 0
+    if (stride := kernel.stride(chains)) > 1:
+        chains = lax.fori_loop(0, sweeps // stride, take_stride, chains)
+        strided = sweeps - sweeps % stride
+    return lax.fori_loop(0, -((strided - sweeps) // _KEYS_AT_ONCE), take_singly, chains)
 
 
 def running_moments(

@@ -1,9 +1,12 @@
 """Sweeps of an RBM: the whole hidden layer, then the whole visible one."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxnn.core.arrays import add_bias, pad_to_cache_lines
 from jaxnn.energy.chains.kernel import Conditions, Kernel, Rule
 from jaxnn.energy.layers import TwoState, VisibleLayer
 from jaxnn.energy.rbm import RBM, RBMParams
@@ -16,8 +19,11 @@ class LayerKernel(Kernel):
     def __init__(self, rbm: RBM, params: RBMParams, conditions: Conditions, rule: Rule) -> None:
         super().__init__(rbm, params, conditions)
         self.rule = rule
-        # Laid out for the way down once, or XLA would transpose them in every product.
-        self.downward = params.replace(weights=jax.lax.optimization_barrier(params.weights.T).T)
+        self.up = _fields_through(params.weights, params.hidden_bias)
+        # Without a column added, XLA would leave the transposition to every product.
+        self.down = _fields_through(
+            jnp.pad(params.weights.T, ((0, 0), (0, 1))), params.visible_bias
+        )
 
     def enter(self, state: Array) -> tuple[Array, Array]:
         return state[:, : self.model.visible], state[:, self.model.visible :]
@@ -43,6 +49,12 @@ class LayerKernel(Kernel):
             return new if fixed is None else jnp.where(fixed, old, new)
 
         hidden_key, visible_key = jax.random.split(key)
-        h = draw(hidden_key, rbm.hidden_layer, rbm.hidden_fields(self.params, chains[0]), 1)
-        v = draw(visible_key, rbm.visible_layer, rbm.visible_fields(self.downward, h), 0)
+        h = draw(hidden_key, rbm.hidden_layer, self.up(rbm.features(chains[0])), 1)
+        v = draw(visible_key, rbm.visible_layer, self.down(h), 0)
         return (v, h), None
+
+
+def _fields_through(weights: Array, bias: Array) -> Callable[[Array], Array]:
+    """A layer's fields from the other's values, with the weights laid out once for all sweeps."""
+    padded = pad_to_cache_lines(weights)
+    return lambda x: add_bias((x.astype(padded.dtype) @ padded)[:, : len(bias)], bias)

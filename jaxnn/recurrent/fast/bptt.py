@@ -58,9 +58,9 @@ def replay(
 
     def record(x: PyTree, state: PyTree, now: Flags) -> Tape:
         h = hidden_of(state)
-        projections = project(x, drop_units(h, now.noise.kept, cell.recurrent_dropout))
+        from_input, from_hidden = project(x, drop_units(h, now.noise.kept, cell.recurrent_dropout))
         _, pullback = update_with_pullback(
-            cell, Rows(), *projections, state, extra, now.mask, now.noise.held
+            cell, Rows(), from_input, from_hidden, state, extra, now.mask, now.noise.held
         )
         return Tape(h, pullback)
 

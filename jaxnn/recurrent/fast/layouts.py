@@ -13,10 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxnn.core import PyTree
-from jaxnn.core.arrays import select
+from jaxnn.core.arrays import pad_to_cache_lines, select
 from jaxnn.recurrent.gated import Projection
-
-_CACHE_LINE = 16  # in float32 numbers
 
 
 class Rows:
@@ -67,7 +65,7 @@ class AlignedRows(Rows):
     """Rows, with each row of the weights padded so that it starts a line of the cache."""
 
     def multiplier(self, weights: Array) -> Callable[[Array], Array]:
-        return super().multiplier(jnp.pad(weights, ((0, 0), (0, -weights.shape[1] % _CACHE_LINE))))
+        return super().multiplier(pad_to_cache_lines(weights))
 
 
 class Columns(Rows):
