@@ -106,8 +106,8 @@ def test_the_usual_shapes_take_the_intended_paths():
 
     assert type(plan(LSTM(3, 128), 32, 50).layout) is Columns
     assert type(plan(LSTM(3, 128), 33, 50).layout) is AlignedRows
-    assert plan(LSTM(3, 8), 4, 50).merges_products
-    assert not plan(GRU(3, 8), 4, 50).merges_products
+    assert plan(LSTM(3, 8), 4, 50).sums_projections
+    assert not plan(GRU(3, 8), 4, 50).sums_projections
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="reads the CPU compiler's figures")

@@ -97,7 +97,7 @@ def backpropagate(
             recorded.hidden, params.extra, _add_to_hidden(d.state, at(t, d_ys))
         )
         own = [None if s else g for s, g in zip(summed, d_from_input, strict=True)]
-        deltas = _Deltas(layout.join(d_from_hidden), own)
+        deltas = _Deltas(layout.join(d_from_hidden or d_from_input), own)
         return _Gradients(d_state, d.restart, _add(d.extra, d_extra)), deltas
 
     def through_weights(d: _Gradients, delta: Array, t: Array) -> _Gradients:

@@ -4,6 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
@@ -40,15 +41,19 @@ def update_with_pullback(
     cell: GatedCell,
     layout: Rows,
     from_input: Projection,
-    from_hidden: Projection,
+    from_hidden: Projection | None,
     state: PyTree,
     extra: PyTree,
     mask: Array | None,
     held: PyTree,
 ) -> tuple[PyTree, Pullback]:
-    """One step of the gates, which masked rows sit out, and the way back through it."""
+    """One step of the gates, which masked rows sit out, and the way back through it.
 
-    def update(from_input: Projection, from_hidden: Projection, old: PyTree, extra: PyTree) -> Any:
+    Without `from_hidden`, `from_input` is the sum of the two, and only that may need storing.
+    """
+
+    def update(from_input: Projection, from_hidden: Any, old: PyTree, extra: PyTree) -> PyTree:
+        from_hidden = from_hidden or list(map(jnp.zeros_like, from_input))
         gates = layout.per_sequence(functools.partial(cell.update, extra=extra))
         new = zone_out(gates(from_input, from_hidden, old), old, held, cell.zoneout)
         return layout.select(mask, new, old)

@@ -26,8 +26,6 @@ _CHUNK_ENTRIES = 2**18
 # Products are faster with a sequence in each column if those fill whole vectors, and the weights
 # are wide.
 _VECTOR, _WIDE = 16, 512
-# With more inputs than this, and than half the units, two products are faster than one.
-_FEW_INPUTS = 96
 # Up to so many units in a batch, launching the gates' operations costs as much as running them.
 _FEW_UNITS = 2**12
 # Past this many bytes, the system maps working memory afresh at each call. A cell that reads few
@@ -39,7 +37,7 @@ class _Plan(NamedTuple):
     """The choices that follow from a cell's gates and from the shapes."""
 
     layout: Rows
-    merges_products: bool
+    sums_projections: bool
     gates_in_one_kernel: bool
     recomputes: bool
     """Whether the forward pass stores the states alone."""
@@ -83,7 +81,7 @@ def backward(
     chunks = math.ceil(time / max(1, rows // batch))
 
     def recompute(in_chunk: Callable) -> Tape:
-        project = Projector(cell, plan.layout, operands.params, plan.merges_products)
+        project = Projector(cell, plan.layout, operands.params, plan.sums_projections)
         xs, entering, now = jax.tree.map(in_chunk, (operands.xs, saved, flags))
         return replay(cell, project, operands.params.extra, xs, entering, now)
 
@@ -110,7 +108,7 @@ def _plan(cell: GatedCell, operands: Operands) -> _Plan:
     in_columns = fills_vectors and not use.sums_units and not recomputes
     return _Plan(
         Columns() if in_columns else AlignedRows(),
-        merges_products=use.only_adds and inputs <= max(_FEW_INPUTS, cell.hidden // 2),
+        sums_projections=use.only_adds,
         # With one sequence, the whole loop is one kernel.
         gates_in_one_kernel=has_gates and batch > 1 and units <= _FEW_UNITS,
         recomputes=recomputes,
@@ -122,7 +120,7 @@ def _scan(
 ) -> tuple[PyTree, PyTree]:
     """The last state, and `record(step)` for every step."""
     layout, params, time = plan.layout, operands.params, len(operands.xs)
-    project = Projector(cell, layout, params, plan.merges_products)
+    project = Projector(cell, layout, params, plan.sums_projections)
     start, restart = layout.arrange((operands.state, operands.restart), 0)
     mask, reset, noise = layout.arrange(flags, 1)
 
