@@ -16,7 +16,8 @@ from jaxnn.recurrent.noise import zone_out
 from jaxnn.recurrent.plain_scan import Operands
 
 # The results of these are stored for the backward pass. Plain arithmetic is cheaper to redo.
-_WORTH_STORING = frozenset({"exp", "log", "log1p", "logistic", "reduce_sum", "rsqrt", "tanh"})
+_STATISTICS = frozenset({"reduce_sum", "rsqrt"})
+_ACTIVATIONS = frozenset({"exp", "log", "log1p", "logistic", "tanh"})
 
 
 class Pullback(struct.PyTreeNode):
@@ -46,6 +47,7 @@ def update_with_pullback(
     extra: PyTree,
     mask: Array | None,
     held: PyTree,
+    stores_activations: bool = True,
 ) -> tuple[PyTree, Pullback]:
     """One step of the gates, which masked rows sit out, and the way back through it.
 
@@ -58,9 +60,8 @@ def update_with_pullback(
         new = zone_out(gates(from_input, from_hidden, old), old, held, cell.zoneout)
         return layout.select(mask, new, old)
 
-    frugal = jax.checkpoint(
-        update, prevent_cse=False, policy=lambda op, *_, **__: op.name in _WORTH_STORING
-    )
+    worth = _STATISTICS | _ACTIVATIONS if stores_activations else _STATISTICS
+    frugal = jax.checkpoint(update, prevent_cse=False, policy=lambda op, *_, **__: op.name in worth)
     new, pull = jax.vjp(frugal, from_input, from_hidden, state, extra)
     leaves, structure = jax.tree.flatten(pull)
     at_hand = {id(leaf): i for i, leaf in enumerate(jax.tree.leaves((hidden_of(state), extra)))}

@@ -39,6 +39,7 @@ class _Plan(NamedTuple):
     layout: Rows
     sums_projections: bool
     gates_in_one_kernel: bool
+    stores_activations: bool
     recomputes: bool
     """Whether the forward pass stores the states alone."""
 
@@ -111,6 +112,8 @@ def _plan(cell: GatedCell, operands: Operands) -> _Plan:
         sums_projections=use.only_adds,
         # With one sequence, the whole loop is one kernel.
         gates_in_one_kernel=has_gates and batch > 1 and units <= _FEW_UNITS,
+        # A norm's derivative needs its inputs stored, and the activations follow from those.
+        stores_activations=not use.sums_units,
         recomputes=recomputes,
     )
 
@@ -131,9 +134,8 @@ def _scan(
 
     @jax.jit  # traced once, for the shapes of the records and for the loop
     def update(t: Array, state: PyTree, products: list[Array]) -> tuple[PyTree, PyTree]:
-        new, pullback = update_with_pullback(
-            cell, layout, *project.split(products), state, params.extra, *at(t, (mask, noise.held))
-        )
+        given = *project.split(products), state, params.extra, at(t, mask), at(t, noise.held)
+        new, pullback = update_with_pullback(cell, layout, *given, plan.stores_activations)
         return new, record(_Step(state, pullback, hidden_of(new)))
 
     def step(carry: tuple, _: None) -> tuple[tuple, None]:
