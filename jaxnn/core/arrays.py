@@ -7,8 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxnn.core.protocols import PyTree
 
-CACHE_LINE = 16
-"""In float32 numbers. A CPU's product is faster if the rows of its right operand fill whole ones."""
+_CACHE_LINE = 16  # float32 numbers
 
 
 def select(flags: ArrayLike | None, if_true: PyTree, if_false: PyTree) -> PyTree:
@@ -77,5 +76,5 @@ def put(index: Array, axis: int, tree: PyTree, entries: PyTree) -> PyTree:
 
 
 def pad_to_cache_lines(matrix: Array) -> Array:
-    """The matrix with columns of zeros up to a multiple of `CACHE_LINE`."""
-    return jnp.pad(matrix, ((0, 0), (0, -matrix.shape[1] % CACHE_LINE)))
+    """With columns of zeros added. As a right operand, it makes a CPU's product faster."""
+    return jnp.pad(matrix, ((0, 0), (0, -matrix.shape[1] % _CACHE_LINE)))

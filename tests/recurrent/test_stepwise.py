@@ -30,7 +30,7 @@ def with_gates(function):
 def operands_for(cell, batch, time):
     params = random_params(cell, scale=0.3)
     restart = cell.initial_state(params, (batch,))
-    return Operands(params, normal(0, time, batch, 3), random_like(restart), restart)
+    return Operands(params, normal(0, time, batch, cell.inputs), random_like(restart), restart)
 
 
 def assert_equals_the_plain_scan(cell, batch, time, flagged=False):
@@ -91,10 +91,19 @@ def test_gates_may_leave_what_they_are_given_unused(time, optimized):
     ],
     ids=["sums", "crossed", "a difference", "a use that has no gradient", "returned"],
 )
-def test_the_products_merge_only_if_the_gates_read_nothing_but_sums(gates, only_adds):
+def test_projections_are_summed_only_if_the_gates_read_nothing_else(gates, only_adds):
     cell = with_gates(gates)
     assert gate_use(cell, operands_for(cell, 2, 3)).only_adds == only_adds
     assert_equals_the_plain_scan(cell, 2, 3)
+
+
+@pytest.mark.parametrize("inputs", [3, 100], ids=["one product", "two"])
+def test_summed_projections_keep_both_biases(inputs):
+    class Biased(Elman):
+        def init(self, key):
+            return super().init(key).replace(hidden_bias=jnp.ones(self.hidden))
+
+    assert_equals_the_plain_scan(Biased(inputs, 5), 2, 3)
 
 
 def test_the_usual_shapes_take_the_intended_paths():

@@ -157,9 +157,9 @@ def weight_gradients(
     """One chunk's share, oriented for the layout."""
     time_and_batch = [axis for axis in range(3) if axis != layout.feature_axis % 3]
     h = layout.restore(h, 1).astype(x.dtype)
-    if input_delta is hidden_delta and jax.default_backend() == "cpu":
-        both = layout.orient(layout.outer_sum(jnp.concatenate([x, h], -1), hidden_delta))
-        d_input, d_hidden = map(layout.orient, jnp.split(both, [x.shape[-1]]))
+    if input_delta is hidden_delta and layout.merges_products:
+        both = layout.outer_sum(jnp.concatenate([x, h], -1), hidden_delta)
+        d_input, d_hidden = jnp.split(both, [x.shape[-1]])
     else:
         d_input, d_hidden = layout.outer_sum(x, input_delta), layout.outer_sum(h, hidden_delta)
     return GatedParams(

@@ -23,6 +23,8 @@ class Rows:
     feature_axis = -1
     chunk_axis = 0
     """Where time lies in a chunk of steps: next to the batch, so that the two merge for free."""
+    merges_products = False
+    """Whether it pays to set `x` and `h` side by side, where one product can then serve both."""
 
     def arrange(self, tree: PyTree, batch_axis: int) -> PyTree:
         """Activations, from the usual layout to this one."""
@@ -62,7 +64,9 @@ class Rows:
 
 
 class AlignedRows(Rows):
-    """Rows, with each row of the weights padded so that it starts a line of the cache."""
+    """Rows for a CPU, with each row of the weights padded so that it starts a line of the cache."""
+
+    merges_products = True
 
     def multiplier(self, weights: Array) -> Callable[[Array], Array]:
         return super().multiplier(pad_to_cache_lines(weights))

@@ -21,7 +21,8 @@ class Projector:
 
     def __init__(self, cell: GatedCell, layout: Rows, params: GatedParams, summed: bool) -> None:
         self._cell, self._layout, self._params, self._summed = cell, layout, params, summed
-        self._merged = summed and cell.inputs <= max(_FEW_INPUTS, cell.hidden // 2)
+        few = cell.inputs <= max(_FEW_INPUTS, cell.hidden // 2)
+        self._merged = summed and few and layout.merges_products
         weights = [params.input_weights, params.hidden_weights]
         self._multipliers = list(map(layout.multiplier, self._merge(weights, 0)))
 

@@ -23,9 +23,8 @@ from jaxnn.recurrent.plain_scan import Flags, Operands, apply_reset
 # A chunk has rows enough for an efficient product, and more while it still fits a CPU's cache.
 _CHUNK_ROWS = 640
 _CHUNK_ENTRIES = 2**18
-# Products are faster with a sequence in each column if those fill whole vectors, and the weights
-# are wide.
-_VECTOR, _WIDE = 16, 512
+# Wide products are faster with a sequence in each column if the batch is a multiple of this.
+_COLUMNS = 32
 # Up to so many units in a batch, launching the gates' operations costs as much as running them.
 _FEW_UNITS = 2**12
 # Past this many bytes, the system maps working memory afresh at each call. A cell that reads few
@@ -104,9 +103,8 @@ def _plan(cell: GatedCell, operands: Operands) -> _Plan:
     arrays = cell.gate_count + 2 * len(jax.tree.leaves(operands.state))
     large = arrays * time * units * operands.xs.dtype.itemsize > _REUSED_BYTES
     recomputes = has_gates and large and inputs + cell.hidden <= _FEW_FEATURES
-    fills_vectors = batch % _VECTOR == 0 and cell.gate_count * cell.hidden >= _WIDE
     # For a sum over the units, as in a layer norm, XLA would transpose columns back at every step.
-    in_columns = fills_vectors and not use.sums_units and not recomputes
+    in_columns = has_gates and batch % _COLUMNS == 0 and not use.sums_units and not recomputes
     return _Plan(
         Columns() if in_columns else AlignedRows(),
         sums_projections=use.only_adds,
