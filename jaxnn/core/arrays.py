@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxnn.core.protocols import PyTree
 
-_CACHE_LINE = 16  # float32 numbers
+CACHE_LINE = 16  # float32 numbers
 
 
 def select(flags: ArrayLike | None, if_true: PyTree, if_false: PyTree) -> PyTree:
@@ -77,4 +77,4 @@ def put(index: Array, axis: int, tree: PyTree, entries: PyTree) -> PyTree:
 
 def pad_to_cache_lines(matrix: Array) -> Array:
     """With columns of zeros added. As a right operand, it makes a CPU's product faster."""
-    return jnp.pad(matrix, ((0, 0), (0, -matrix.shape[1] % _CACHE_LINE)))
+    return jnp.pad(matrix, ((0, 0), (0, -matrix.shape[1] % CACHE_LINE)))

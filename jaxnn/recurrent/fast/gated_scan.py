@@ -1,12 +1,13 @@
 """The fast ways to run a gated cell through time."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
 from jax import Array, lax
 
 from jaxnn.core import PyTree
-from jaxnn.core.arrays import select, zero_masked
+from jaxnn.core.arrays import CACHE_LINE, select, zero_masked
 from jaxnn.core.one_kernel import in_one_kernel
 from jaxnn.core.substitution import substitute
 from jaxnn.recurrent.fast import stepwise
@@ -30,7 +31,12 @@ def gated_scan(
         "hoisted": (_hoisted_forward, _hoisted_backward),
         "fused": (_fused_forward, _fused_backward),
     }[schedule]
-    alone = stepwise.alone if schedule == "stepwise" else forward
+    alone: Callable = forward
+    if schedule == "stepwise":
+        # With no backward pass to feed, hoisting pays if the projections are no larger than the
+        # states. But it does not align the weights.
+        hoists = cell.gate_count == 1 and cell.hidden % CACHE_LINE == 0
+        alone = _hoisted_forward if hoists else stepwise.alone
     passes = Passes(*(partial(run, cell) for run in (plain_scan, alone, forward, backward)))
     return with_backward_pass(passes, operands, flags)
 
