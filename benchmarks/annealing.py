@@ -47,8 +47,8 @@ def with_dwave(name: str | int, chains: int) -> Any:
     return functools.partial(sample, model, num_reads=chains, num_sweeps=SWEEPS, seed=0)
 
 
-_PROBLEMS: list[tuple[str | int, int]] = [("G14", 1), ("G1", 34), ("G11", 49), ("G14", 52)]
-_PROBLEMS += [(139, 96), (480, 21)]
+_PROBLEMS: list[tuple[str | int, int]] = [("G14", 1), ("G1", 34), ("G11", 54), ("G14", 56)]
+_PROBLEMS += [(144, 86), (530, 23)]
 CASES = [
     Case(
         "Annealing",

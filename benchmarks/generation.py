@@ -72,7 +72,7 @@ def _case(batch: int, hidden: int, width: int | None = None) -> Case:
 
 
 CASES = [
-    *(_case(batch, hidden) for batch in (1, 64) for hidden in (54, 130, 353)),
-    *(_case(1, 54, 3), _case(1, 134, 5), _case(1, 482, 4)),
-    *(_case(6, 95, 5), _case(16, 193, 4), _case(32, 299, 5)),
+    *(_case(batch, hidden) for batch in (1, 64) for hidden in (46, 121, 433)),
+    *(_case(1, 56, 3), _case(1, 115, 5), _case(1, 501, 4)),
+    *(_case(6, 102, 5), _case(14, 213, 4), _case(37, 360, 5)),
 ]
