@@ -134,12 +134,12 @@ def learn(config: Config, seen: Answers, held_out: Answers) -> jaxnn.Saved:
     return jaxnn.Saved(model, run.params, {"vocabularies": (reads, writes), "history": run.history})
 
 
-def transduce(saved: jaxnn.Saved, sources: list[str], steps: int) -> list[list[str]]:
-    """Of each source's forward beams, the likeliest by all networks (Liu et al. 2016)."""
+def transduce(saved: jaxnn.Saved, sources: list[str], steps: int) -> tuple[list, list]:
+    """Of each source's beams, the likeliest by all networks (Liu et al. 2016), and the first."""
     model, params, (reads, writes) = saved.model, saved.params, saved.metadata["vocabularies"]
 
     @jax.jit
-    def best(params: Any, source: Padded) -> jax.Array:
+    def choose(params: Any, source: Padded) -> tuple[jax.Array, jax.Array]:
         def backward_nats(target: tuple) -> jax.Array:
             forced = predict(model, params, "backward", source, target)
             nats = optax.softmax_cross_entropy_with_integer_labels(forced.logits, forced.labels)
@@ -152,14 +152,16 @@ def transduce(saved: jaxnn.Saved, sources: list[str], steps: int) -> list[list[s
         scores = beams.log_probability
         if "backward" in model:
             scores -= jax.vmap(backward_nats, 1, 1)((beams.tokens, beams.mask))
-        return beams.tokens[jnp.arange(len(scores)), scores.argmax(1)]
+        return beams.tokens[jnp.arange(len(scores)), scores.argmax(1)], beams.tokens[:, 0]
 
-    found: dict[int, list[str]] = {}
+    best: dict[int, list[str]] = {}
+    first: dict[int, list[str]] = {}
     buckets = Buckets(list(map(reads.encode, sources)), range(len(sources)), batch_size=32, count=1)
     for source, rows in buckets.batches():
-        tokens = np.asarray(best(params, source))[rows.mask]
-        found.update(zip(rows.values[rows.mask], map(writes.spell, tokens), strict=True))
-    return [found[row] for row in range(len(sources))]
+        for found, tokens in zip((best, first), choose(params, source), strict=True):
+            spelt = map(writes.spell, np.asarray(tokens)[rows.mask])
+            found.update(zip(rows.values[rows.mask], spelt, strict=True))
+    return [best[row] for row in sorted(best)], [first[row] for row in sorted(first)]
 
 
 def errors(name: str, guesses: list[list[str]], answers: Answers, unit: Unit) -> dict[str, float]:
@@ -186,11 +188,10 @@ def main(config: Config) -> dict:
     steps = 1 + max(len(writes.encode(targets[0])) for targets in seen.values())
 
     shown = list(config.show) or list(test)[:: -(-len(test) // 4)]
-    guesses = transduce(saved, [*shown, *test], steps)
+    guesses, alone = transduce(saved, [*shown, *test], steps)
     metrics: dict = errors("network", guesses[len(shown) :], test, writes.unit)
     if "backward" in saved.model:
-        alone = transduce(saved._replace(model={"forward": network}), list(test), steps)
-        metrics |= errors("forward network alone", alone, test, writes.unit)
+        metrics |= errors("forward network alone", alone[len(shown) :], test, writes.unit)
     ordered = sorted(seen)
     nearest = (ordered[max(bisect.bisect(ordered, source) - 1, 0)] for source in test)
     copied = [list(tokenize(seen[source][0], writes.unit)) for source in nearest]

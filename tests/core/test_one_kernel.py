@@ -1,8 +1,11 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxnn.core.arrays import put
 from jaxnn.core.one_kernel import in_one_kernel
 from tests.helpers import assert_close, normal
 
@@ -33,3 +36,16 @@ def test_derivatives_pass_through():
     h, nudge = normal(1, 1, 40), 1e-2
     slope = (iterate(h, 0.5 + nudge).sum() - iterate(h, 0.5 - nudge).sum()) / (2 * nudge)
     assert_close(jax.grad(lambda offset: iterate(h, offset).sum())(0.5), slope, 1e-2)
+
+
+def test_an_array_that_is_updated_in_part_is_not_copied(optimized):
+    def fill(table):
+        def step(row, table):
+            return in_one_kernel(lambda: put(row, table, jnp.full(7, row / 2)), updates=table)
+
+        return jax.lax.fori_loop(0, len(table), step, table)
+
+    table = jnp.zeros((99, 7))
+    compiled = jax.jit(fill, donate_argnums=0).lower(table).compile()
+    assert not re.search(r"f32\[99,7\]\S* copy\(", compiled.as_text())
+    assert_close(compiled(table), np.tile(np.arange(99)[:, None] / 2, 7))

@@ -7,6 +7,8 @@ import pytest
 from scipy.special import expit
 
 from jaxnn.energy import RBM, Boltzmann, Gibbs, on_probability, sample, stochastic_unit
+from jaxnn.energy.chains.driver import run_sweeps
+from jaxnn.energy.chains.kernel import Kernel
 from tests.energy.oracle import UNITS, Exact, assert_drawn_from
 from tests.helpers import assert_close, random_params
 
@@ -115,3 +117,19 @@ def test_errors_name_the_cause(options, message, key):
     machine = Boltzmann(2, 1)
     with pytest.raises((ValueError, TypeError), match=message):
         sample(key, machine, random_params(machine), **options)
+
+
+@pytest.mark.parametrize("stride", [1, 40])
+def test_every_sweep_is_made_once_and_with_its_own_key(key, stride):
+    class Hashing(Kernel):
+        def sweep(self, key, chains, temperature):
+            return 3 * chains + jax.random.key_data(key), None
+
+        def stride(self, chains):
+            return stride
+
+    run = jax.jit(lambda n: run_sweeps(key, Hashing(None, None, None), np.uint32([0, 0]), n, 1.0))
+    expected = np.uint32([0, 0])
+    for done in range(120):
+        np.testing.assert_array_equal(run(done), expected)
+        expected = 3 * expected + np.asarray(jax.random.key_data(jax.random.fold_in(key, done)))

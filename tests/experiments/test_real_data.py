@@ -143,7 +143,8 @@ def test_both_networks_choose_among_the_beams():
     expected, first = zip(*map(likeliest, sources), strict=True)
     params = {"forward": forward, "backward": backward}
     saved = jaxnn.Saved(dict.fromkeys(params, network), params, {"vocabularies": (reads, writes)})
-    assert transduce.transduce(saved, sources, steps) == list(expected) != list(first)
+    assert transduce.transduce(saved, sources, steps) == (list(expected), list(first))
+    assert expected != first
 
 
 def test_any_listed_target_is_right():
