@@ -41,7 +41,7 @@ def test_derivatives_pass_through():
 def test_an_array_that_is_updated_in_part_is_not_copied(optimized):
     def fill(table):
         def step(row, table):
-            return in_one_kernel(lambda: put(row, table, jnp.full(7, row / 2)), updates=table)
+            return in_one_kernel(lambda: put(row, 0, table, jnp.full(7, row / 2)), updates=table)
 
         return jax.lax.fori_loop(0, len(table), step, table)
 
