@@ -25,6 +25,8 @@ STEPS_FROM_START = 8
 _DIGESTED_BYTES = 2**28
 # With another JAX or other devices, rounding differs, and a sampler may then draw differently.
 _SAME_SETUP, _OTHER_SETUP = 1e-4, 5e-2
+# Raise this when a release orders a model's sums differently.
+_ARITHMETIC = 1
 
 
 def describe_run(
@@ -46,7 +48,8 @@ def describe_run(
 
 def describe_setup(recipe: Recipe) -> list:
     """What changes the rounding."""
-    return [jax.__version__, jax.devices()[0].device_kind, recipe.mesh and recipe.mesh.size]
+    devices = jax.devices()[0].device_kind, recipe.mesh and recipe.mesh.size
+    return [jax.__version__, *devices, _ARITHMETIC]
 
 
 def probe(

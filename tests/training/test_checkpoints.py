@@ -15,6 +15,7 @@ from jaxnn import DivergenceError, fit
 from jaxnn.training import supervision
 from tests.helpers import assert_close
 from tests.training import worker
+from tests.training.recurrent_run import recurrent_run
 from tests.training.sampled_runs import sampled_run
 
 ROWS, SGD = np.arange(10.0), optax.sgd(0.1)
@@ -141,6 +142,19 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
     resumed = run(tmp_path, optimizer=WARM_UP)
     assert resumed.history["step"].tolist() == [3, 5, 6, 9, 12]
     assert_close(resumed.state, run(None, optimizer=WARM_UP).state)
+
+
+def test_a_checkpoint_from_before_a_change_of_rounding_resumes(tmp_path):
+    """Version 0.4 wrote it, by `recurrent_run(folder, 2)`. Never write it again."""
+    for name in ("same", "nudged"):
+        shutil.copytree(Path(__file__).parent / "format_3_lstm", tmp_path / name)
+    with pytest.raises(ValueError, match="different optimizer"):
+        recurrent_run(tmp_path / "same", 3, rate=0.06)
+    assert_close(recurrent_run(tmp_path / "same", 3).params, recurrent_run(None, 3).params)
+    # A change as large as a chaotic run could make of rounding passes only across the releases.
+    assert recurrent_run(tmp_path / "nudged", 3, rate=0.0301).history["step"].tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match="different optimizer"):
+        recurrent_run(tmp_path / "same", 4, rate=0.0301)
 
 
 def test_a_key_and_bfloat16_in_the_state_are_restored(tmp_path):
