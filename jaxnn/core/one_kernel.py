@@ -1,4 +1,4 @@
-"""Compiling a loop of small steps into one CPU kernel.
+"""Compiling a loop of small steps, or a part of one step, into one CPU kernel.
 
 XLA's CPU runtime launches each operation of a loop's body by itself, which costs far more than a
 short vector operation does. From jax 0.12 on, XLA finds such loops and compiles each as a whole.
