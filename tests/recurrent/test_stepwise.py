@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 from jaxnn.recurrent import GRU, LSTM, Elman, GatedCell, unroll
@@ -52,7 +53,11 @@ def assert_equals_the_plain_scan(cell, batch, time, flagged=False):
 
 
 NOISY = LSTM(3, 5, projection=4, recurrent_dropout=0.3, zoneout=0.2)
-CHOICES = {"columns": {"layout": Columns()}, "rows": {}, "recomputed": {"recomputes": True}}
+CHOICES = {
+    "columns": {"layout": Columns()},
+    "rows": {},
+    "recomputed": {"tapes": False, "layout": AlignedRows()},
+}
 
 
 @pytest.mark.parametrize("choice", CHOICES)
@@ -104,6 +109,17 @@ def test_summed_projections_keep_both_biases(inputs):
             return super().init(key).replace(hidden_bias=jnp.ones(self.hidden))
 
     assert_equals_the_plain_scan(Biased(inputs, 5), 2, 3)
+
+
+def test_without_a_gradient_the_gates_need_no_derivative():
+    def on_the_host(x):
+        return jax.pure_callback(np.tanh, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+    for kind in (Elman, LSTM):
+        params, xs = random_params(kind(3, 5)), normal(0, 20, 4, 3)
+        assert_close(
+            *(unroll(kind(3, 5, activation=f), params, xs) for f in (on_the_host, jnp.tanh))
+        )
 
 
 def test_the_usual_shapes_take_the_intended_paths():

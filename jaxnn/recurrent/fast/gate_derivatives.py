@@ -38,6 +38,26 @@ class Pullback(struct.PyTreeNode):
         return jax.tree.unflatten(self.structure, leaves)(d_state)
 
 
+def update(
+    cell: GatedCell,
+    layout: Rows,
+    from_input: Projection,
+    from_hidden: Projection | None,
+    state: PyTree,
+    extra: PyTree,
+    mask: Array | None,
+    held: PyTree,
+) -> PyTree:
+    """One step of the gates, which masked rows sit out.
+
+    Without `from_hidden`, `from_input` is the sum of the two, and only that may need storing.
+    """
+    from_hidden = from_hidden or list(map(jnp.zeros_like, from_input))
+    gates = layout.per_sequence(functools.partial(cell.update, extra=extra))
+    new = zone_out(gates(from_input, from_hidden, state), state, held, cell.zoneout)
+    return layout.select(mask, new, state)
+
+
 def update_with_pullback(
     cell: GatedCell,
     layout: Rows,
@@ -49,19 +69,10 @@ def update_with_pullback(
     held: PyTree,
     stores_activations: bool = True,
 ) -> tuple[PyTree, Pullback]:
-    """One step of the gates, which masked rows sit out, and the way back through it.
-
-    Without `from_hidden`, `from_input` is the sum of the two, and only that may need storing.
-    """
-
-    def update(from_input: Projection, from_hidden: Any, old: PyTree, extra: PyTree) -> PyTree:
-        from_hidden = from_hidden or list(map(jnp.zeros_like, from_input))
-        gates = layout.per_sequence(functools.partial(cell.update, extra=extra))
-        new = zone_out(gates(from_input, from_hidden, old), old, held, cell.zoneout)
-        return layout.select(mask, new, old)
-
+    """`update`, and the way back through it."""
+    step = functools.partial(update, cell, layout, mask=mask, held=held)
     worth = _STATISTICS | _ACTIVATIONS if stores_activations else _STATISTICS
-    frugal = jax.checkpoint(update, prevent_cse=False, policy=lambda op, *_, **__: op.name in worth)
+    frugal = jax.checkpoint(step, prevent_cse=False, policy=lambda op, *_, **__: op.name in worth)
     new, pull = jax.vjp(frugal, from_input, from_hidden, state, extra)
     leaves, structure = jax.tree.flatten(pull)
     at_hand = {id(leaf): i for i, leaf in enumerate(jax.tree.leaves((hidden_of(state), extra)))}

@@ -13,7 +13,7 @@ from jaxnn.core import PyTree
 from jaxnn.core.arrays import at, put, zero_masked
 from jaxnn.core.one_kernel import in_one_kernel
 from jaxnn.recurrent.fast.bptt import Tape, backpropagate, replay
-from jaxnn.recurrent.fast.gate_derivatives import Pullback, gate_use, update_with_pullback
+from jaxnn.recurrent.fast.gate_derivatives import Pullback, gate_use, update, update_with_pullback
 from jaxnn.recurrent.fast.layouts import AlignedRows, Columns, Rows
 from jaxnn.recurrent.fast.projections import Projector
 from jaxnn.recurrent.gated import GatedCell, hidden_of
@@ -39,21 +39,22 @@ class _Plan(NamedTuple):
     sums_projections: bool
     gates_in_one_kernel: bool
     stores_activations: bool
-    recomputes: bool
-    """Whether the forward pass stores the states alone."""
+    tapes: bool
+    """Whether the forward pass makes pullbacks. If not, the backward pass replays the steps."""
 
 
 class _Step(NamedTuple):
     """What could be recorded of a step."""
 
     entering: PyTree
-    pullback: Pullback
+    pullback: Pullback | None
     y: Array
 
 
 def alone(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, None]:
     """The last state and the outputs."""
-    plan = _plan(cell, operands)._replace(gates_in_one_kernel=False)  # they are few operations
+    # Without a tape to write, the gates are few operations.
+    plan = _plan(cell, operands)._replace(tapes=False, gates_in_one_kernel=False)
     state, ys = _scan(cell, plan, operands, flags, lambda step: step.y)
     return _outputs(plan.layout, flags, state, ys), None
 
@@ -63,7 +64,8 @@ def forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, P
     plan = _plan(cell, operands)
 
     def record(step: _Step) -> tuple:
-        saved = step.entering if plan.recomputes else Tape(hidden_of(step.entering), step.pullback)
+        h, pullback = hidden_of(step.entering), step.pullback
+        saved = step.entering if pullback is None else Tape(h, pullback)
         return None if flags.reset is None else step.y, saved
 
     state, (ys, saved) = _scan(cell, plan, operands, flags, record)
@@ -90,7 +92,7 @@ def backward(
         plan.layout,
         operands,
         flags,
-        recompute if plan.recomputes else saved,
+        saved if plan.tapes else recompute,
         d_outputs,
         chunk=math.ceil(time / chunks),
         gates_in_one_kernel=plan.gates_in_one_kernel,
@@ -112,7 +114,7 @@ def _plan(cell: GatedCell, operands: Operands) -> _Plan:
         gates_in_one_kernel=has_gates and batch > 1 and units <= _FEW_UNITS,
         # A norm's derivative needs its inputs stored, and the activations follow from those.
         stores_activations=not use.sums_units,
-        recomputes=recomputes,
+        tapes=not recomputes,
     )
 
 
@@ -131,9 +133,12 @@ def _scan(
         return state, project.multiply(layout.arrange(at(t, operands.xs), 0), seen)
 
     @jax.jit  # traced once, for the shapes of the records and for the loop
-    def update(t: Array, state: PyTree, products: list[Array]) -> tuple[PyTree, PyTree]:
+    def advance(t: Array, state: PyTree, products: list[Array]) -> tuple[PyTree, PyTree]:
         given = *project.split(products), state, params.extra, at(t, mask), at(t, noise.held)
-        new, pullback = update_with_pullback(cell, layout, *given, plan.stores_activations)
+        if plan.tapes:
+            new, pullback = update_with_pullback(cell, layout, *given, plan.stores_activations)
+        else:
+            new, pullback = update(cell, layout, *given), None
         return new, record(_Step(state, pullback, hidden_of(new)))
 
     def step(carry: tuple, _: None) -> tuple[tuple, None]:
@@ -142,14 +147,14 @@ def _scan(
 
         # The records are written here, and not by the scan, to be inside the kernel.
         def gates() -> tuple:
-            new, entry = update(t, state, products)
+            new, entry = advance(t, state, products)
             return t + 1, new, put(t, 0, records, jax.tree.leaves(entry))
 
         together = plan.gates_in_one_kernel and time > 1
         return in_one_kernel(gates, records) if together else gates(), None
 
     first = jnp.int32(0)
-    _, like = jax.eval_shape(lambda: update(first, *multiply(first, start)))
+    _, like = jax.eval_shape(lambda: advance(first, *multiply(first, start)))
     entries, structure = jax.tree.flatten(like)
     carry = first, start, [jnp.zeros((time, *entry.shape), entry.dtype) for entry in entries]
     (_, state, records), _ = in_one_kernel(partial(lax.scan, step, carry, length=time))
