@@ -104,7 +104,9 @@ def with_backward_pass(passes: Passes, operands: PyTree, flags: PyTree) -> PyTre
 
     def jvp(leaves: Sequence, tangents: Sequence) -> tuple[list, list]:
         inputs, (direction, _) = (_shaped_like(inputs_like, a) for a in (leaves, tangents))
-        outputs, saved = forward(*inputs)
+        # A second derivative goes through `reference`, where no record has to be differentiated.
+        outputs, saved = forward(*jax.lax.stop_gradient(inputs))
+        outputs = call(lambda a, _: a, lambda _, a: reference(*a), (outputs, inputs), outputs)
         args = (*inputs, saved, direction)
         args_like = _skeleton(args)
 
