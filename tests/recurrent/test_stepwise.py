@@ -130,6 +130,8 @@ def test_the_usual_shapes_take_the_intended_paths():
         return jax.ShapeDtypeStruct((time, batch, 3), jnp.float32)
 
     assert type(plan(LSTM(3, 128), 32, 50).layout) is Columns
+    assert type(plan(LSTM(3, 128), 48, 5).layout) is AlignedRows
+    assert type(plan(LSTM(3, 512), 48, 5).layout) is Columns
     assert type(plan(LSTM(3, 128), 33, 50).layout) is AlignedRows
     assert plan(LSTM(3, 8), 4, 50).sums_projections
     assert not plan(GRU(3, 8), 4, 50).sums_projections

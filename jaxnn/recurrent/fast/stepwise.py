@@ -25,6 +25,8 @@ _CHUNK_ROWS = 640
 _CHUNK_ENTRIES = 2**18
 # Wide products are faster with a sequence in each column if the batch is a multiple of this.
 _COLUMNS = 32
+# Weights that outgrow the cache cost so much to repack that a multiple of fewer will do.
+_MANY_WEIGHTS, _FEWER_COLUMNS = 2**20, 8
 # Up to so many units in a batch, launching the gates' operations costs as much as running them.
 _FEW_UNITS = 2**12
 # Past this many bytes, the system maps working memory afresh at each call. A cell that reads few
@@ -105,8 +107,10 @@ def _plan(cell: GatedCell, operands: Operands) -> _Plan:
     arrays = cell.gate_count + 2 * len(jax.tree.leaves(operands.state))
     large = arrays * time * units * operands.xs.dtype.itemsize > _REUSED_BYTES
     recomputes = has_gates and large and inputs + cell.hidden <= _FEW_FEATURES
+    weights = (inputs + cell.hidden) * cell.gate_count * cell.hidden
+    fills_vectors = batch % (_FEWER_COLUMNS if weights >= _MANY_WEIGHTS else _COLUMNS) == 0
     # For a sum over the units, as in a layer norm, XLA would transpose columns back at every step.
-    in_columns = has_gates and batch % _COLUMNS == 0 and not use.sums_units and not recomputes
+    in_columns = has_gates and fills_vectors and not use.sums_units and not recomputes
     return _Plan(
         Columns() if in_columns else AlignedRows(),
         sums_projections=use.only_adds,
