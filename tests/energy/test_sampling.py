@@ -7,8 +7,10 @@ import pytest
 from scipy.special import expit
 
 from jaxnn.energy import RBM, Boltzmann, Gibbs, on_probability, sample, stochastic_unit
+from jaxnn.energy.chains import tile_kernel
 from jaxnn.energy.chains.driver import run_sweeps
-from jaxnn.energy.chains.kernel import Kernel
+from jaxnn.energy.chains.kernel import Conditions, Kernel, bind
+from jaxnn.energy.chains.tiling import vector_lanes
 from tests.energy.oracle import UNITS, Exact, assert_drawn_from
 from tests.helpers import assert_close, random_params
 
@@ -133,3 +135,21 @@ def test_every_sweep_is_made_once_and_with_its_own_key(key, stride):
     for done in range(120):
         np.testing.assert_array_equal(run(done), expected)
         expected = 3 * expected + np.asarray(jax.random.key_data(jax.random.fold_in(key, done)))
+
+
+@pytest.mark.parametrize("lanes", [8, 16])
+def test_the_states_do_not_depend_on_the_width_of_the_cpu(key, lanes, monkeypatch):
+    machine = Boltzmann(20)
+    params = jax.tree.map(jnp.sign, random_params(machine))  # whole numbers add without rounding
+
+    def with_lanes(count):
+        monkeypatch.setattr(tile_kernel, "vector_lanes", lambda: count)
+        kernel = bind(Gibbs(), machine, params, Conditions(None))
+        return run_sweeps(key, kernel, kernel.enter(jnp.ones((3, 20))), 5, 4.0)
+
+    np.testing.assert_array_equal(with_lanes(lanes), with_lanes(1))
+
+
+def test_the_width_of_a_vector_is_the_one_that_the_cpu_reports():
+    flags = pytest.importorskip("cpuinfo").get_cpu_info().get("flags", ())
+    assert vector_lanes() == (16 if "avx512f" in flags else 8)

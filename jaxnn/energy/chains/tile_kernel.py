@@ -7,16 +7,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxnn.core.arrays import pad_to_cache_lines
 from jaxnn.core.one_kernel import in_one_kernel
 from jaxnn.energy.boltzmann import Boltzmann, BoltzmannParams
 from jaxnn.energy.chains import neighbours
 from jaxnn.energy.chains.kernel import Conditions, Kernel, Rule
 from jaxnn.energy.chains.neighbours import Sums, as_indices, rows_of, set_rows, take
-from jaxnn.energy.chains.tiling import Group, Tiling, choose_tiling, on_a_cpu, stored_tiling
+from jaxnn.energy.chains.tiling import (
+    Group,
+    Tiling,
+    choose_tiling,
+    on_a_cpu,
+    stored_tiling,
+    vector_lanes,
+)
 from jaxnn.energy.units import Units, energy_gap
 
-# Where units have this many neighbours, it pays to fill a CPU's last cache line with idle chains.
+# Where units have this many neighbours, it pays to fill a CPU's last vector with idle chains.
 _MANY_TERMS = 16
 
 
@@ -63,7 +69,7 @@ class TileKernel(Kernel):
             sums = functools.partial(neighbours.by_matrix, self.matrix)
         self.sums = list(map(sums, self.tiling.groups))
         has_many_terms = 2 * machine.edge_count >= _MANY_TERMS * machine.size
-        self.widens = on_a_cpu() and has_many_terms
+        self.lanes = vector_lanes() if on_a_cpu() and has_many_terms else 1
         biases, (clamp, evidence) = params.biases[None], conditions
         self.biases = self.enter(biases if evidence is None else biases + evidence)
         self.clamp = None if clamp is None else self.enter(clamp)
@@ -89,7 +95,7 @@ class TileKernel(Kernel):
     def sweep(self, key: Array, chains: Array, temperature: Array) -> tuple[Array, Moved]:
         updated, temperature = self.updated, jnp.reshape(temperature, (1, -1))
         orders, thresholds = self.draw_sweep(key, chains[updated], temperature)
-        count, widen = chains.shape[1], _widen if self.widens else lambda same: same
+        count, widen = chains.shape[1], functools.partial(_widen, self.lanes)
         chains, temperature = widen(chains), widen(temperature)
         given = _Given(widen(self.biases[updated]), widen(thresholds), chains[updated])
 
@@ -179,9 +185,10 @@ def answer_field(
     return rule.decide(energy_gap(field, units), threshold, old, heat, units)
 
 
-def _widen(array: Array) -> Array:
-    """With idle chains. A single column broadcasts, or is a lone chain."""
-    return array if array.shape[1] == 1 else pad_to_cache_lines(array)
+def _widen(lanes: int, array: Array) -> Array:
+    """Zero columns up to a multiple of `lanes`. A single column broadcasts, or is a lone chain."""
+    columns = array.shape[1]
+    return array if columns == 1 else jnp.pad(array, ((0, 0), (0, -columns % lanes)))
 
 
 def _into_slots(tiling: Tiling, state: Array) -> Array:

@@ -69,6 +69,13 @@ def on_a_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def vector_lanes() -> int:
+    """How many float32 numbers fill one of the CPU's vectors."""
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    usable = {*extensions.get("baseline", ()), *extensions.get("found", ())}
+    return 16 if usable & {"AVX512F", "X86_V4"} else 8  # NumPy's names, before 2.4 and since
+
+
 @functools.lru_cache(maxsize=16)
 def _choose_tiling(machine: Boltzmann, order: str, first: int, across_chains: bool) -> Tiling:
     free = np.arange(first, machine.size)
