@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+import cpuinfo
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -151,5 +152,5 @@ def test_the_states_do_not_depend_on_the_width_of_the_cpu(key, lanes, monkeypatc
 
 
 def test_the_width_of_a_vector_is_the_one_that_the_cpu_reports():
-    flags = pytest.importorskip("cpuinfo").get_cpu_info().get("flags", ())
+    flags = cpuinfo.get_cpu_info().get("flags", ())
     assert vector_lanes() == (16 if "avx512f" in flags else 8)
