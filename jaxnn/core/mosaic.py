@@ -14,6 +14,11 @@ def pallas() -> tuple[Any, Any]:
     return importlib.import_module(name), importlib.import_module(f"{name}.mosaic_gpu")
 
 
+def low_level() -> Any:
+    """The layer below Pallas, in which each thread's registers can be named."""
+    return importlib.import_module("jax.experimental.mosaic.gpu")
+
+
 def platform_obstacle() -> str | None:
     """Why no kernel of ours can run here, if none can."""
     if jax.__version_info__ < _OLDEST_JAX:

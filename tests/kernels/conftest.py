@@ -6,6 +6,8 @@ import jax
 import pytest
 
 from jaxnn.core import mosaic, substitution
+from jaxnn.recurrent.kernels import products, tiles
+from tests.kernels import emulation
 
 ON_A_GPU = mosaic.has_a_hopper_gpu()
 
@@ -46,5 +48,8 @@ def running(monkeypatch, capsys):
         return params["special"](*operands) if is_a_kernel else bind(*operands, **params)
 
     monkeypatch.setattr(substitution._either, "bind", as_on_cuda)
+    monkeypatch.setattr(plgpu, "mma", emulation.mma)
+    monkeypatch.setattr(tiles, "from_product", emulation.from_product)
+    monkeypatch.setattr(products, "_synchronize", lambda: None)  # it runs a block as one thread
     yield lambda: plgpu.force_gpu_interpret_mode(plgpu.InterpretGPUParams(detect_races=True))
     assert "RACE DETECTED" not in capsys.readouterr().out

@@ -1,26 +1,46 @@
-"""The kernel's loop and its rounding in plain JAX, for sizes that the interpreter cannot run."""
+"""In plain JAX, what the interpreter cannot run: three operations, and the loop of a cluster."""
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 
-def run_loop(loop, weights, carry, fixed, inputs):
+def mma(total, weights, operand):
+    return total + jnp.matmul(weights, operand, preferred_element_type=jnp.float32)
+
+
+def from_product(product):
+    """A thread's rows `r` and `r + 8` of its warp's 16 become the units `2r` and `2r + 1`."""
+    return product.reshape(4, 2, 8, 8).transpose(3, 0, 2, 1).reshape(8, 64)
+
+
+def run_loop(loop, weights, carry, fixed, inputs, flags):
     """As `persistent_loop.run_loop`, with all units and sequences in one tile."""
-    _, units, batch = carry.shape
+    units, half = len(weights), weights.dtype
+    matrix = weights.reshape(units, -1).astype(jnp.float32)
 
-    def by_time(planes):
-        steps = jnp.moveaxis(planes.reshape(*planes.shape[:2], -1, batch), 2, 0)
-        return jnp.tile(steps.astype(jnp.float32), (1, 1, units // planes.shape[1], 1))
+    def split(stack, width=units):
+        starts = np.arange(0, stack.shape[-1], width)
+        planes = [stack[:, start : start + width].astype(jnp.float32) for start in starts]
+        return [jnp.tile(plane, (1, units // width)) for plane in planes]
 
-    def step(before, now):
-        shared, carry = before
-        rounded = jnp.stack(shared).astype(weights.dtype).astype(jnp.float32)
-        products = jnp.matmul(weights.astype(jnp.float32), rounded, precision="highest")
-        shared, carry, results = loop.step(list(products), carry, list(fixed), [*map(list, now)])
+    def multiply(operands):
+        joined, size = jnp.concatenate(operands, 1), 1
+        if loop.reverse:
+            by_block = jnp.abs(jnp.stack(operands)).reshape(len(operands), -1, units // 64, 64)
+            size = jnp.ldexp(1.0, jnp.maximum(jnp.frexp(by_block.max((0, 3)))[1] - 1, -126))
+            size = jnp.tile(jnp.repeat(size, 64, 1), (1, len(operands)))
+        rounded = (joined / size).astype(half).astype(jnp.float32) * size
+        return split(jnp.matmul(rounded, matrix.T if loop.reverse else matrix, precision="highest"))
+
+    def step(carry, now):
+        given = [*map(split, now[0]), *(split(stack, 64) for stack in now[1])]
+        products = [] if loop.reverse else multiply(carry[:1])
+        operands, carry, results = loop.step(products, carry, split(fixed[0]), given)
+        if loop.reverse:
+            carry = [carry[0] + multiply(operands)[0], *carry[1:]]
         pairs = zip(results, loop.outputs, strict=True)
-        return (shared, carry), [jnp.stack(tiles).astype(dtype) for tiles, (_, dtype) in pairs]
+        return carry, [jnp.concatenate(tiles, 1).astype(dtype) for tiles, (_, dtype) in pairs]
 
-    shared = [jnp.zeros_like(carry[0])] * len(weights) if loop.reverse else [carry[0]]
-    steps = [*map(by_time, inputs)]
-    (_, last), outputs = jax.lax.scan(step, (shared, list(carry)), steps, reverse=loop.reverse)
-    return jnp.stack(last), [jnp.moveaxis(a, 0, 2).reshape(a.shape[1], units, -1) for a in outputs]
+    last, outputs = jax.lax.scan(step, split(carry[0]), (inputs, flags), reverse=loop.reverse)
+    return jnp.concatenate(last, 1)[None], outputs

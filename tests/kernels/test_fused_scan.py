@@ -65,13 +65,19 @@ def worst_error(running, loss_by, arguments):
     with jax.default_matmul_precision("highest"):
         want = jax.jit(loss_by("plain"))(*arguments)
     pairs = zip(*(jax.tree.leaves(tree) for tree in (got, want)), strict=True)
-    return max(np.linalg.norm(np.float64(a) - b) / np.linalg.norm(np.float64(b)) for a, b in pairs)
+    return np.max([relative_error(*pair) for pair in pairs])
+
+
+def relative_error(got, want):
+    got, want = np.float64(got), np.float64(want)
+    return np.linalg.norm(got - want) / (np.linalg.norm(want) + 1e-300)
 
 
 RUNS = {
-    "LSTM of two warpgroups, tiny loss": (LSTM(3, 70), {"flagged": False, "scale": 1e-8}),
-    "GRU in reverse, huge loss": (GRU(3, 20), {"reverse": True, "scale": 1e4, "batch": 17}),
+    "LSTM, tiny loss": (LSTM(3, 64), {"flagged": False, "scale": 1e-8, "time": 5}),
+    "GRU in reverse, huge loss": (GRU(3, 20), {"reverse": True, "scale": 1e4, "batch": 9}),
     "own cell": (LearntStart(3, 9), {}),
+    "three parts of state": (ManyStates(3, 9), {}),
 }
 
 
@@ -86,6 +92,9 @@ LONG_RUNS = {
     "long memories": (LSTM(8, 64, chrono=1000), {"time": 1000, "flagged": False}),
     "a cluster's width": (LSTM(8, 200, peepholes=True), {"time": 300, "scale": 1e-8}),
     "GRU": (GRU(8, 130), {"time": 500, "flagged": False, "scale": 1e4}),
+    "two blocks": (LSTM(8, 100), {"time": 101, "batch": 27}),
+    "six blocks": (GRU(8, 380), {"time": 50, "reverse": True}),
+    "eight blocks": (LSTM(8, 512), {"time": 50, "flagged": False, "batch": 16}),
     "unbounded": (Elman(8, 64, jax.nn.softplus), {"time": 300, "flagged": False}),
 }
 
@@ -115,7 +124,7 @@ def test_the_scan_takes_over_beyond_the_range_of_float16(running):
 
 @pytest.mark.parametrize(
     "cell",
-    [LSTM(3, 128, peepholes=True), LSTM(3, 256, peepholes=True), LearntStart(3, 9)],
+    [LSTM(3, 128, peepholes=True), LSTM(3, 512, peepholes=True), LearntStart(3, 9)],
     ids=repr,
 )
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -154,7 +163,6 @@ def test_what_rules_the_kernel_out_is_named():
     assert "not one number a unit" in explanation(LSTM(3, 8, projection=4))
     assert "have a kink" in explanation(Elman(3, 8, jax.nn.relu))
     assert "have a kink" in explanation(GRU(3, 8, activation=jax.nn.hard_tanh))
-    assert "shared memory" in explanation(ManyStates(3, 8))
     assert "no recurrent dropout" in explanation(GRU(3, 8, zoneout=0.1))
     with jax.default_matmul_precision("highest"):
         assert "more precision" in explanation(GRU(3, 8))

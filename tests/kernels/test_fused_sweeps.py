@@ -1,5 +1,7 @@
 """The fused sweeps draw the same numbers as the plain ones, and so must give the same states."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -8,17 +10,23 @@ from jaxnn import energy
 from jaxnn.energy import Boltzmann, Gibbs, Graph, Metropolis, ParallelTempering
 from jaxnn.energy.chains import fused_sweeps
 from tests.helpers import assert_close, random_params
+from tests.kernels.conftest import ON_A_GPU
 
+MANY_UNITS = 300 if ON_A_GPU else 34
 CLAMPED = {"state": np.ones(7), "clamp": np.arange(7) == 2}
 
 
-def anneal(key, machine, params, fused):
-    sampler, schedule = Metropolis("random", fused=fused), np.array([5.0, 3, 2, 1, 0])
+def anneal(key, machine, params, fused, order="colours"):
+    sampler, schedule = Metropolis(order, fused=fused), np.array([5.0, 3, 2, 1, 0])
     return energy.anneal(key, machine, params, 2, sampler=sampler, schedule=schedule, **CLAMPED)
 
 
 def sample(key, machine, params, fused):
     return energy.sample(key, machine, params, 2, 5, 3.0, sampler=Gibbs(fused=fused), **CLAMPED)
+
+
+def sample_many(key, machine, params, fused):
+    return energy.sample(key, machine, params, 9, 2, sampler=Gibbs(fused=fused))
 
 
 def temper(key, machine, params, fused):
@@ -30,10 +38,12 @@ def temper(key, machine, params, fused):
     ("run", "machine", "kernels"),
     [
         (anneal, Boltzmann(7), 2),
+        (functools.partial(anneal, order="random"), Boltzmann(7), 1),
         (sample, Boltzmann(7, units="binary"), 2),
+        (sample_many, Boltzmann(MANY_UNITS), 2),
         (temper, Boltzmann(7, graph=Graph.lattice(7), sparse=False), 1),
     ],
-    ids=["anneal", "sample", "temper"],
+    ids=["anneal", "random order", "sample", "several blocks", "temper"],
 )
 def test_they_lower_and_equal_the_plain_sweeps(
     run, machine, kernels, key, request, kernels_in, monkeypatch

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxnn.core import PyTree
@@ -31,7 +32,7 @@ def gated_scan(
         "hoisted": (_hoisted_forward, _hoisted_backward),
         "fused": (_fused_forward, _fused_backward),
     }[schedule]
-    alone: Callable = forward
+    alone: Callable = partial(_fused_forward, records=False) if schedule == "fused" else forward
     if schedule == "stepwise":
         # With no backward pass to feed, hoisting pays if the projections are no larger than the
         # states. But it does not align the weights.
@@ -80,24 +81,48 @@ def _hoisted_backward(
     )
 
 
-def _fused_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, tuple]:
+def _fused_forward(
+    cell: GatedCell, operands: Operands, flags: Flags, records: bool = True
+) -> tuple[tuple, tuple]:
+    """Saves the states, the kernel's tape, and whether that tape is to be used."""
+
+    def by_scan(operands: Operands, flags: Flags) -> tuple[tuple, PyTree]:
+        outputs, (_, states) = _hoisted_forward(cell, operands, flags)
+        return outputs, states if records else None
+
     def by_kernel(operands: Operands, flags: Flags) -> tuple[tuple, tuple]:
+        last, parts, tape = fused_scan.forward(cell, operands, flags, records)
+        states = jax.tree.unflatten(jax.tree.structure(last), parts) if records else None
+        result = (last, zero_masked(flags.mask, parts[0])), states
+        in_range = fused_scan.stayed_in_range(operands, flags, parts[0])
+        outputs, states = lax.cond(in_range, lambda: result, partial(by_scan, operands, flags))
+        return outputs, (states, tape, in_range)
+
+    def without_a_tape() -> tuple[tuple, tuple]:
+        outputs, states = by_scan(operands, flags)
+        tape = fused_scan.blank_tape(cell, operands) if records else None
+        return outputs, (states, tape, jnp.bool_(False))
+
+    return substitute("cuda", without_a_tape, by_kernel, operands, flags)
+
+
+def _fused_backward(
+    cell: GatedCell, operands: Operands, flags: Flags, saved: tuple, d_outputs: tuple
+) -> Operands:
+    def by_scan(operands: Operands, flags: Flags, states: PyTree, d_outputs: tuple) -> Operands:
         from_inputs = cell.project_input(operands.params, operands.xs)
-        states, in_range = fused_scan.forward(cell, operands, flags, from_inputs)
-        last, ys = jax.tree.map(lambda a: a[-1], states), zero_masked(flags.mask, hidden_of(states))
-        result = (last, ys), (from_inputs, states)
-        return lax.cond(in_range, lambda: result, partial(_hoisted_forward, cell, operands, flags))
+        return _hoisted_backward(cell, operands, flags, (from_inputs, states), d_outputs)
 
-    by_scan = partial(_hoisted_forward, cell, operands, flags)
-    return substitute("cuda", by_scan, by_kernel, operands, flags)
+    def by_kernel(operands: Operands, flags: Flags, saved: tuple, d_outputs: tuple) -> Operands:
+        states, tape, is_taped = saved
+        return lax.cond(
+            is_taped,
+            partial(fused_scan.backward, cell, operands, flags, states, tape, d_outputs),
+            partial(by_scan, operands, flags, states, d_outputs),
+        )
 
-
-def _fused_backward(cell: GatedCell, *arguments: PyTree) -> Operands:
-    def by_kernel(*arguments: PyTree) -> Operands:
-        result, in_range = fused_scan.backward(cell, *arguments)
-        return lax.cond(in_range, lambda: result, partial(_hoisted_backward, cell, *arguments))
-
-    return substitute("cuda", partial(_hoisted_backward, cell, *arguments), by_kernel, *arguments)
+    plain = partial(by_scan, operands, flags, saved[0], d_outputs)
+    return substitute("cuda", plain, by_kernel, operands, flags, saved, d_outputs)
 
 
 def _hoisted_unroll() -> int:

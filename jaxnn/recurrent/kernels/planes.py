@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxnn.recurrent.kernels.persistent_loop import SEQUENCES, UNITS
+from jaxnn.recurrent.kernels.tiles import SEQUENCES, UNITS
 
 
 class Planes(NamedTuple):
@@ -20,35 +20,43 @@ class Planes(NamedTuple):
 
     @property
     def padded(self) -> tuple[int, int]:
-        """The sequences and the units. A cluster has a power of two of blocks."""
-        units = max(UNITS, 1 << (self.hidden - 1).bit_length())
-        return self.batch + -self.batch % SEQUENCES, units
+        """The sequences and the units."""
+        return self.batch + -self.batch % SEQUENCES, self.hidden + -self.hidden % UNITS
 
     def stack(self, arrays: Sequence[Array], dtype: Any, mode: str = "edge") -> Array:
-        """`[planes, units, time × sequences]`, from arrays `[time, batch, hidden]` or less."""
-        sequences, units = self.padded
+        """`[time, sequences, planes × units]`, from arrays `[time, batch, hidden]` or less."""
         if not arrays:
-            return jnp.zeros((0, units, sequences), dtype)
+            return jnp.zeros((1, self.padded[0], 0), dtype)
         full = [jnp.broadcast_to(a, (*a.shape[:-2], self.batch, self.hidden)) for a in arrays]
-        stacked = jnp.stack([a.reshape(-1, self.batch, self.hidden).astype(dtype) for a in full])
-        widths = (0, 0), (0, 0), (0, sequences - self.batch), (0, units - self.hidden)
-        return jnp.pad(stacked, widths, mode).reshape(len(arrays), -1, units).swapaxes(1, 2)
+        joined = jnp.concatenate([a.reshape(-1, *a.shape[-2:]).astype(dtype) for a in full], -1)
+        return self.pad_sequences(self.pad_units(joined, mode), mode)
+
+    def pad_sequences(self, array: Array, mode: str = "edge") -> Array:
+        """Of an array `[time, batch, features]`."""
+        return jnp.pad(array, ((0, 0), (0, self.padded[0] - self.batch), (0, 0)), mode)
+
+    def pad_units(self, array: Array, mode: str = "edge") -> Array:
+        """Of an array `[..., planes × hidden]`."""
+        widths = [(0, 0)] * array.ndim + [(0, self.padded[1] - self.hidden)]
+        by_plane = array.reshape(*array.shape[:-1], -1, self.hidden)
+        return jnp.pad(by_plane, widths, mode).reshape(*array.shape[:-1], -1)
+
+    def trim(self, planes: Array) -> Array:
+        """A stack without its padding."""
+        by_plane = planes.reshape(*planes.shape[:2], -1, self.padded[1])
+        return by_plane[:, : self.batch, :, : self.hidden].reshape(len(planes), self.batch, -1)
 
     def unstack(self, planes: Array) -> list[Array]:
-        """The inverse, as arrays `[time, batch, hidden]` of float32."""
-        by_time = planes.swapaxes(1, 2).reshape(len(planes), -1, *self.padded)
-        return list(by_time[..., : self.batch, : self.hidden].astype(jnp.float32))
+        """The inverse of `stack`."""
+        return jnp.split(self.trim(planes), planes.shape[-1] // self.padded[1], -1)
 
-    def flags(self, flags: Sequence[Array], dtype: Any) -> list[Array]:
-        """One stack of the flags `[time, batch]`, which is one tile high; or none."""
+    def flags(self, flags: Sequence[Array]) -> list[Array]:
+        """One stack of the flags `[time, batch]`, with planes one tile wide; or none."""
         columns = [own[..., None] for own in flags]
-        return [Planes(self.batch, UNITS).stack(columns, dtype)] if flags else []
+        return [Planes(self.batch, UNITS).stack(columns, jnp.float16)] if flags else []
 
-    def weights(self, hidden_weights: Array, dtype: Any, transposed: bool) -> Array:
-        """`[gates, to, from]`, for the product `h·U` or for the one that carries δ back."""
-        by_gate = hidden_weights.reshape(self.hidden, -1, self.hidden).astype(dtype)
-        more = 0, self.padded[1] - self.hidden
-        if transposed:
-            return jnp.pad(by_gate.transpose(1, 0, 2), ((0, 0), more, more))
-        repeated = jnp.pad(by_gate.transpose(1, 2, 0), ((0, 0), more, (0, 0)), "edge")
-        return jnp.pad(repeated, ((0, 0), (0, 0), more))
+    def weights(self, hidden_weights: Array, dtype: Any, mode: str) -> Array:
+        """`[from, gates, to]`."""
+        rows = (0, self.padded[1] - self.hidden), (0, 0)
+        padded = jnp.pad(self.pad_units(hidden_weights.astype(dtype), mode), rows)
+        return padded.reshape(len(padded), -1, len(padded))

@@ -23,6 +23,8 @@ _REWRITTEN: dict[str, Callable] = {
     "expm1": lambda x, **_: jnp.exp(x) - 1,
     "integer_pow": lambda x, y: x**y if y > 0 else 1 / x**-y,
     "log1p": lambda x, **_: jnp.log(1 + x),
+    # A division would branch, and take several times as long as this.
+    "logistic": lambda x, **_: jnp.square(jax.lax.rsqrt(1 + jnp.exp(-x))),
 }
 _REWRITTEN |= dict.fromkeys(("broadcast_in_dim", "copy", "stop_gradient"), lambda x, **_: x)
 _COMPARISONS = "eq", "ge", "gt", "le", "lt", "sign"
