@@ -28,7 +28,7 @@ def run_loop(loop, weights, carry, fixed, inputs, flags):
         joined, size = jnp.concatenate(operands, 1), 1
         if loop.reverse:
             by_block = jnp.abs(jnp.stack(operands)).reshape(len(operands), -1, units // 64, 64)
-            size = jnp.ldexp(1.0, jnp.maximum(jnp.frexp(by_block.max((0, 3)))[1] - 1, -126))
+            size = jnp.ldexp(1.0, jnp.maximum(jnp.frexp(by_block.max((0, 3)))[1] - 15, -126))
             size = jnp.tile(jnp.repeat(size, 64, 1), (1, len(operands)))
         rounded = (joined / size).astype(half).astype(jnp.float32) * size
         return split(jnp.matmul(rounded, matrix.T if loop.reverse else matrix, precision="highest"))

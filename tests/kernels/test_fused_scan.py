@@ -122,6 +122,46 @@ def test_the_scan_takes_over_beyond_the_range_of_float16(running):
     assert np.linalg.norm(ys - want) < 1e-3 * np.linalg.norm(want)
 
 
+@pytest.mark.parametrize("gain", [0.4, 2.5, 1e-7], ids=["fading", "exploding", "tiny weights"])
+def test_a_gradient_keeps_its_digits_at_every_lag(gain, running):
+    cell, time = Elman(2, 8, lambda z: z), 3 if gain < 0.1 else 40
+    params = cell.init(jax.random.key(0))
+    params = params.replace(hidden_weights=gain * np.roll(np.eye(8, dtype=np.float32), 1, 0))
+    weights = normal(1, 2, 8) * np.float32([[1], [1e-12]])
+
+    def by_lag(schedule):
+        def loss(xs):
+            return (weights * recurrent.unroll(cell, params, xs, schedule=schedule)[0]).sum()
+
+        return jax.jit(jax.grad(loss))(jnp.zeros((2, time, 2))).reshape(-1, 2)
+
+    with running():
+        got = jax.block_until_ready(by_lag("fused"))
+    with jax.default_matmul_precision("highest"):
+        # Each step rounds the one weight the same way.
+        assert 1e-5 < np.max([*map(relative_error, got, by_lag("plain"))]) < 5e-4 * time
+
+
+def of_everything(z):
+    smooth = jax.nn.gelu(z) + jax.nn.silu(z) + jax.nn.elu(z) + jax.nn.soft_sign(z) + z**-2
+    rough = jnp.clip(z, -1, 1) + jnp.sign(z) + jax.lax.clamp(-z, z, z) + jax.nn.leaky_relu(z)
+    flags = ((z > 0) & ~(z == 1)) | (z != 2)
+    return smooth + rough + flags * jnp.sqrt(jnp.square(z) + 1) * jax.lax.rsqrt(jnp.log(z * z + 2))
+
+
+@pytest.mark.parametrize("activation", [of_everything, jnp.ones_like])
+def test_every_pointwise_operation_lowers_for_cuda(activation, kernels_in):
+    loss_by, arguments = problem(Elman(3, 8, activation))
+    arguments = jax.tree.map(lambda a: jnp.asarray(a, jnp.bfloat16), arguments)
+    assert kernels_in(loss_by("fused"), *arguments) == 2
+
+
+def test_float32_lowers_for_cuda_while_float64_is_enabled(kernels_in):
+    loss_by, arguments = problem(GRU(3, 70))
+    with jax.enable_x64(True):
+        assert kernels_in(loss_by("fused"), *arguments) == 2
+
+
 @pytest.mark.parametrize(
     "cell",
     [LSTM(3, 128, peepholes=True), LSTM(3, 512, peepholes=True), LearntStart(3, 9)],

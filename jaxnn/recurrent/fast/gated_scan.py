@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxnn.core import PyTree
@@ -83,46 +82,32 @@ def _hoisted_backward(
 
 def _fused_forward(
     cell: GatedCell, operands: Operands, flags: Flags, records: bool = True
-) -> tuple[tuple, tuple]:
-    """Saves the states, the kernel's tape, and whether that tape is to be used."""
+) -> tuple[tuple, PyTree]:
+    """Stores only the states, so that either pass may be the kernel's or the scan's."""
 
     def by_scan(operands: Operands, flags: Flags) -> tuple[tuple, PyTree]:
         outputs, (_, states) = _hoisted_forward(cell, operands, flags)
         return outputs, states if records else None
 
-    def by_kernel(operands: Operands, flags: Flags) -> tuple[tuple, tuple]:
-        last, parts, tape = fused_scan.forward(cell, operands, flags, records)
+    def by_kernel(operands: Operands, flags: Flags) -> tuple[tuple, PyTree]:
+        last, parts = fused_scan.forward(cell, operands, flags, records)
         states = jax.tree.unflatten(jax.tree.structure(last), parts) if records else None
         result = (last, zero_masked(flags.mask, parts[0])), states
         in_range = fused_scan.stayed_in_range(operands, flags, parts[0])
-        outputs, states = lax.cond(in_range, lambda: result, partial(by_scan, operands, flags))
-        return outputs, (states, tape, in_range)
+        return lax.cond(in_range, lambda: result, partial(by_scan, operands, flags))
 
-    def without_a_tape() -> tuple[tuple, tuple]:
-        outputs, states = by_scan(operands, flags)
-        tape = fused_scan.blank_tape(cell, operands) if records else None
-        return outputs, (states, tape, jnp.bool_(False))
-
-    return substitute("cuda", without_a_tape, by_kernel, operands, flags)
+    return substitute("cuda", partial(by_scan, operands, flags), by_kernel, operands, flags)
 
 
 def _fused_backward(
-    cell: GatedCell, operands: Operands, flags: Flags, saved: tuple, d_outputs: tuple
+    cell: GatedCell, operands: Operands, flags: Flags, states: PyTree, d_outputs: tuple
 ) -> Operands:
-    def by_scan(operands: Operands, flags: Flags, states: PyTree, d_outputs: tuple) -> Operands:
+    def by_scan() -> Operands:
         from_inputs = cell.project_input(operands.params, operands.xs)
         return _hoisted_backward(cell, operands, flags, (from_inputs, states), d_outputs)
 
-    def by_kernel(operands: Operands, flags: Flags, saved: tuple, d_outputs: tuple) -> Operands:
-        states, tape, is_taped = saved
-        return lax.cond(
-            is_taped,
-            partial(fused_scan.backward, cell, operands, flags, states, tape, d_outputs),
-            partial(by_scan, operands, flags, states, d_outputs),
-        )
-
-    plain = partial(by_scan, operands, flags, saved[0], d_outputs)
-    return substitute("cuda", plain, by_kernel, operands, flags, saved, d_outputs)
+    by_kernel = partial(fused_scan.backward, cell)
+    return substitute("cuda", by_scan, by_kernel, operands, flags, states, d_outputs)
 
 
 def _hoisted_unroll() -> int:

@@ -1,8 +1,8 @@
 """The hoisted schedule's two loops, each as one kernel.
 
 The products' operands are rounded to float16, which has the digits of a GPU's default TF32 but not
-its range. Gradients are rescaled at every step. The forward pass reports whether its operands
-stayed in range, and where they did not, the caller takes the scan for both passes.
+its range. So the weights are rescaled once, and the gradients at every step. Where `h` leaves the
+range, the caller repeats the forward pass with the scan.
 """
 
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn.core import PyTree
-from jaxnn.core.arrays import cast_like, select, zero_masked
+from jaxnn.core.arrays import add_bias, cast_like, select, zero_masked
 from jaxnn.core.mosaic import platform_obstacle
 from jaxnn.recurrent.fast.bptt import weight_gradients
 from jaxnn.recurrent.fast.gate_derivatives import summed_gates
@@ -24,6 +24,8 @@ from jaxnn.recurrent.plain_scan import Flags, Operands, apply_reset, entering_st
 _MOST_GATES = 4
 # Float16 keeps its digits down to 6e-5.
 _SMALLEST_SIZE = 1e-4
+# Larger weights would magnify what it loses of the units that are below that.
+_LARGEST_WEIGHT = 1e3
 _F32 = jnp.float32
 
 
@@ -44,6 +46,8 @@ def obstacle(cell: GatedCell, params: GatedParams) -> str | None:
         has_jumps = _pullback(cell, jax.tree.map(jnp.zeros_like, params)).has_jumps
     except NotPointwiseError as error:
         return str(error)
+    except (IndexError, TypeError, ValueError) as error:
+        return f"its gates fail on a lone sequence in float32 ({error})"
     if has_jumps and params.hidden_weights.dtype == _F32:
         return "its gates have a kink, as a ReLU has, where rounding would change the gradient"
     return platform_obstacle()
@@ -51,143 +55,116 @@ def obstacle(cell: GatedCell, params: GatedParams) -> str | None:
 
 def forward(
     cell: GatedCell, operands: Operands, flags: Flags, records: bool
-) -> tuple[PyTree, list[Array], Array | None]:
-    """The last state, each part of the state after every step, and the tape for `backward`.
-
-    Unless it `records`, there is no tape, and the only part is `h`.
-    """
-    params, xs, half = operands.params, operands.xs, _half(operands)
-    planes, G = Planes(xs.shape[1], cell.hidden), cell.gate_count
-    gates, apart = _gates(cell, params), _gates_apart(cell, operands)
+) -> tuple[PyTree, list[Array]]:
+    """The last state; and after every step `h`, or if it `records`, each part of the state."""
+    params, xs, *_ = operands
+    planes, gates = Planes(xs.shape[1], cell.hidden), _gates(cell, params)
+    weights, size = planes.weights(params.hidden_weights, _half(operands), "edge")
     start = jax.tree.leaves(_first_state(operands, flags))
     restart = [] if flags.reset is None else jax.tree.leaves(operands.restart)
-    biases = [b for both in (params.bias, params.hidden_bias) for b in _by_gate(both, G)]
+    outputs = [(1, part.dtype) for part in (start if records else start[:1])]
 
     def step(products: Tiles, old: Tiles, fixed: Tiles, now: list[Tiles]) -> tuple:
-        (mask, reset), rest = _read_flags(flags, now[-1]), fixed[len(biases) :]
-        from_input = list(map(jnp.add, now[0], fixed[:G]))
-        from_hidden = products
-        if params.hidden_bias is not None:
-            from_hidden = list(map(jnp.add, products, fixed[G:]))
-        state = select(mask, gates(rest[len(restart) :], from_input, from_hidden, old), old)
-        entering = apply_reset(reset, rest[: len(restart)], state)
-        tape = [h if g in apart else from_input[g] + h for g, h in enumerate(from_hidden)]
-        results = [[part] for part in state] + [tape + [from_input[g] for g in apart]]
-        return entering[:1], entering, results[: len(outputs)]
+        (mask, reset), (size, *fixed) = _read_flags(flags, now[-1]), fixed
+        new = gates(fixed[len(restart) :], now[0], [size * tile for tile in products], old)
+        state = select(mask, new, old)
+        entering = apply_reset(reset, fixed[: len(restart)], state)
+        return entering[:1], entering, [[part] for part in state[: len(outputs)]]
 
-    outputs = [(1, part.dtype) for part in start] + [(G + len(apart), xs.dtype)]
-    outputs = outputs if records else outputs[:1]
-    last, results = run_loop(
+    last, states = run_loop(
         Loop(step, outputs, reverse=False),
-        planes.weights(params.hidden_weights, half, "edge"),
+        weights,
         planes.stack(start, _F32),
-        planes.stack(biases + restart + gates.fixed, _F32),
-        [planes.pad_sequences(xs) @ planes.pad_units(params.input_weights)],
+        planes.stack([size, *restart, *gates.fixed], _F32),
+        [planes.product([xs], [params.input_weights])],
         planes.flags(_step_flags(flags)),
     )
     state = _like(operands.state, [part[0] for part in planes.unstack(last)])
-    return state, list(map(planes.trim, results[: len(start)])), results[-1] if records else None
+    return state, list(map(planes.trim, states))
 
 
-def blank_tape(cell: GatedCell, operands: Operands) -> Array:
-    """Zeros, shaped as the tape is."""
-    time, batch, _ = operands.xs.shape
-    sequences, units = Planes(batch, cell.hidden).padded
-    count = cell.gate_count + len(_gates_apart(cell, operands))
-    return jnp.zeros((time, sequences, count * units), operands.xs.dtype)
-
-
-def stayed_in_range(operands: Operands, flags: Flags, hs: Array) -> Array:
-    """Whether half precision held the weights, and the `h` that entered each step."""
-    state, restart = (jax.tree.leaves(tree)[0] for tree in (operands.state, operands.restart))
-    entering = entering_states(operands._replace(state=state, restart=restart), flags, hs)
-
-    def fits(values: Array) -> Array:
-        sizes = jnp.abs(values.astype(_F32))
-        usual, largest = sizes.mean((-2, -1)), sizes.max((-2, -1))
-        is_small = (usual < _SMALLEST_SIZE) & (largest > 0)
-        return jnp.all((largest < float(jnp.finfo(jnp.float16).max)) & ~is_small)
-
+def stayed_in_range(operands: Operands, flags: Flags, hs: Array) -> Array | bool:
+    """Whether half precision held the `h` that entered each step."""
     if _half(operands) == jnp.bfloat16:
-        return jnp.bool_(True)
-    return fits(entering) & fits(operands.params.hidden_weights)
+        return True
+    state, restart = (jax.tree.leaves(tree)[0] for tree in (operands.state, operands.restart))
+    sizes = jnp.abs(entering_states(operands._replace(state=state, restart=restart), flags, hs))
+    usual, largest = sizes.mean((1, 2), _F32), sizes.max((1, 2))
+    fits = (largest < jnp.finfo(jnp.float16).max) & ((usual > _SMALLEST_SIZE) | (largest == 0))
+    return fits.all() & (jnp.abs(operands.params.hidden_weights).max() < _LARGEST_WEIGHT)
 
 
 def backward(
-    cell: GatedCell, operands: Operands, flags: Flags, states: PyTree, tape: Array, d_outputs: tuple
+    cell: GatedCell, operands: Operands, flags: Flags, states: PyTree, d_outputs: tuple
 ) -> Operands:
-    """The gradient of every operand."""
-    params, xs, *_ = operands
-    planes, G = Planes(xs.shape[1], cell.hidden), cell.gate_count
-    entering, apart = entering_states(operands, flags, states), _gates_apart(cell, operands)
+    """The gradient of every operand. The projections are computed again, for all steps at once."""
+    params, xs, start, _ = operands
+    planes, pullback = Planes(xs.shape[1], cell.hidden), _pullback(cell, params)
+    weights, size = planes.weights(params.hidden_weights, _half(operands), "constant")
+    entering, has_extra = (
+        entering_states(operands, flags, states),
+        bool(jax.tree.leaves(params.extra)),
+    )
     olds, d_last = jax.tree.leaves(entering), jax.tree.leaves(d_outputs[0])
-    pullback, has_extra = _pullback(cell, params), bool(jax.tree.leaves(params.extra))
 
-    def projections(taped: list[Array]) -> tuple[list[Array], list[Array]]:
-        own = dict(zip(apart, taped[G:], strict=True))
-        return [own.get(g, jnp.zeros_like(taped[0])) for g in range(G)], taped[:G]
+    # Where the gates only add their two projections, one product and one δ serve for both.
+    factors, matrices = [olds[0], xs], [params.hidden_weights, params.input_weights]
+    sides = [slice(2)] if all(summed_gates(cell, params, xs[0], start)) else [slice(1), slice(1, 2)]
+    projections = [planes.product(factors[side], matrices[side]) for side in sides]
+
+    def both(given: list[Tiles]) -> tuple[Tiles, Tiles]:
+        return given[1] if len(sides) == 2 else list(map(jnp.zeros_like, given[0])), given[0]
 
     def step(_: Tiles, carry: Tiles, fixed: Tiles, now: list[Tiles]) -> tuple:
-        taped, (d_y,), *parts = now
-        old, (mask, reset) = [part[0] for part in parts[: len(olds)]], _read_flags(flags, now[-1])
+        d_y, *old = (planes[0] for planes in now[len(sides) : len(sides) + 1 + len(olds)])
+        (mask, reset), (size, *fixed) = _read_flags(flags, now[-1]), fixed
         d, d_restart = carry[: len(old)], carry[len(old) :]
         if reset is not None:
             d_restart = list(map(jnp.add, d_restart, zero_masked(reset, d)))
             d = select(reset, list(map(jnp.zeros_like, d)), d)
         d = [d[0] + d_y, *d[1:]]
         d_new = zero_masked(mask, d)
-        d_input, d_hidden, d_old = pullback(fixed, *projections(taped), old, d_new)
-        results = [d_hidden, *[d_input] * bool(apart), *[d_new] * has_extra]
-        return d_hidden, select(mask, d_old, d) + d_restart, results
+        d_input, d_hidden, d_old = pullback(fixed, *both(now), old, d_new)
+        results = [d_hidden, d_input][: len(sides)] + [d_new] * has_extra
+        return [size * tile for tile in d_hidden], select(mask, d_old, d) + d_restart, results
 
     carry = d_last + [jnp.zeros_like(d) for d in d_last if flags.reset is not None]
     d_ys = zero_masked(flags.mask, d_outputs[1])
-    outputs = [(G, xs.dtype)] * (1 + bool(apart)) + [(len(olds), _F32)] * has_extra
+    outputs = [(cell.gate_count, xs.dtype)] * len(sides) + [(len(olds), _F32)] * has_extra
     last, results = run_loop(
         Loop(step, outputs, reverse=True),
-        planes.weights(params.hidden_weights, _half(operands), "constant"),
+        weights,
         planes.stack(carry, _F32, "constant"),
-        planes.stack(pullback.fixed, _F32),
+        planes.stack([size, *pullback.fixed], _F32),
         [
-            tape,
+            *projections,
             planes.stack([d_ys], d_ys.dtype, "constant"),
             *(planes.stack([old], old.dtype) for old in olds),
         ],
         planes.flags(_step_flags(flags)),
     )
 
-    hidden_delta = planes.trim(results[0])
-    input_delta = planes.trim(results[1]) if apart else hidden_delta
-    d_params = weight_gradients(Rows(), params, xs, olds[0], input_delta, hidden_delta)
+    deltas = list(map(planes.trim, results[: len(sides)]))
+    d_params = weight_gradients(Rows(), params, xs, olds[0], deltas[-1], deltas[0])
     if has_extra:
-        given = *projections(planes.unstack(tape)), entering
+        given = *_add_biases(params, *both(list(map(planes.unstack, projections)))), entering
         _, pull = jax.vjp(lambda extra: cell.update(*given, extra), params.extra)
         (d_extra,) = pull(_like(entering, planes.unstack(results[-1])))
         d_params = d_params.replace(extra=d_extra)
     d_first = [d[0] for d in planes.unstack(last)]
     d_start, d_restart = _before_the_first_step(flags, d_first[: len(olds)], d_first[len(olds) :])
-    gradients = d_params, input_delta @ params.input_weights.T, d_start, d_restart
+    gradients = d_params, deltas[-1] @ params.input_weights.T, d_start, d_restart
     return _like(operands, jax.tree.leaves(gradients))
 
 
-def _gates_apart(cell: GatedCell, operands: Operands) -> list[int]:
-    """The gates that do more than add their two projections. For the rest, the tape has the sum."""
-    summed = summed_gates(cell, operands.params, operands.xs[0], operands.state)
-    return [gate for gate, only_adds in enumerate(summed) if not only_adds]
-
-
-def _by_gate(bias: Array | None, gates: int) -> list[Array]:
-    return [] if bias is None else jnp.split(bias, gates)
-
-
 def _gates(cell: GatedCell, params: GatedParams) -> TileFunction:
-    """`(from_input, from_hidden, state) -> state`."""
+    """`(x·W, h·U, state) -> state`."""
     update, projection, state = _for_one_sequence(cell, params)
     return TileFunction(update, (projection, projection, state), cell.hidden)
 
 
 def _pullback(cell: GatedCell, params: GatedParams) -> TileFunction:
-    """`(from_input, from_hidden, state, d_state)` to the gradients of the first three."""
+    """`(x·W, h·U, state, d_state)` to the gradients of the first three."""
     update, projection, state = _for_one_sequence(cell, params)
 
     def pull(*arguments: Tiles) -> tuple:
@@ -204,10 +181,19 @@ def _for_one_sequence(cell: GatedCell, params: GatedParams) -> tuple:
     units = jax.ShapeDtypeStruct((cell.hidden,), _F32)
 
     def update(from_input: Tiles, from_hidden: Tiles, state: Tiles) -> Tiles:
-        old = jax.tree.unflatten(structure, state)
-        return jax.tree.leaves(cell.update(from_input, from_hidden, old, params.extra))
+        given = *_add_biases(params, from_input, from_hidden), jax.tree.unflatten(structure, state)
+        return jax.tree.leaves(cell.update(*given, params.extra))
 
     return update, [units] * cell.gate_count, [units] * len(leaves)
+
+
+def _add_biases(params: GatedParams, from_input: Tiles, from_hidden: Tiles) -> tuple[Tiles, Tiles]:
+    def add(products: Tiles, bias: Array | None) -> Tiles:
+        if bias is None:
+            return products
+        return list(map(add_bias, products, jnp.split(bias.astype(_F32), len(products))))
+
+    return add(from_input, params.bias), add(from_hidden, params.hidden_bias)
 
 
 def _step_flags(flags: Flags) -> list[Array]:

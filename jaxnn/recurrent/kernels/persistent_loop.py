@@ -85,7 +85,7 @@ def _run_block(
     outputs: list,
     scratch: Scratch,
 ) -> None:
-    pl, plgpu = pallas()
+    pl, _ = pallas()
     blocks, time = len(weights), len(inputs[0])
     block = lax.axis_index("block") if blocks > 1 else 0
     sequences = pl.ds(lax.axis_index("sequences") * SEQUENCES, SEQUENCES)
@@ -110,7 +110,8 @@ def _run_block(
             upcoming = fetch_group(group + 1)
         for index, now in enumerate(fetched[:count]):
             turn, now = group * ahead + index, jax.tree.map(lambda a: a.astype(jnp.float32), now)
-            operands, carry, results = loop.step(products, carry, fixed, now)
+            stepped = loop.step(products, carry, fixed, now)
+            operands, carry, results = jax.tree.map(tiles.in_place, stepped)
             size = multiplier.start(operands, turn + first_exchange)
             if index == 0 and not EARLY:
                 upcoming = fetch_group(group + 1)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxnn.recurrent.kernels.tiles import SEQUENCES, UNITS
+from jaxnn.recurrent.kernels.tiles import SEQUENCES, UNITS, power_of_two
 
 
 class Planes(NamedTuple):
@@ -25,21 +25,9 @@ class Planes(NamedTuple):
 
     def stack(self, arrays: Sequence[Array], dtype: Any, mode: str = "edge") -> Array:
         """`[time, sequences, planes × units]`, from arrays `[time, batch, hidden]` or less."""
-        if not arrays:
-            return jnp.zeros((1, self.padded[0], 0), dtype)
         full = [jnp.broadcast_to(a, (*a.shape[:-2], self.batch, self.hidden)) for a in arrays]
         joined = jnp.concatenate([a.reshape(-1, *a.shape[-2:]).astype(dtype) for a in full], -1)
-        return self.pad_sequences(self.pad_units(joined, mode), mode)
-
-    def pad_sequences(self, array: Array, mode: str = "edge") -> Array:
-        """Of an array `[time, batch, features]`."""
-        return jnp.pad(array, ((0, 0), (0, self.padded[0] - self.batch), (0, 0)), mode)
-
-    def pad_units(self, array: Array, mode: str = "edge") -> Array:
-        """Of an array `[..., planes × hidden]`."""
-        widths = [(0, 0)] * array.ndim + [(0, self.padded[1] - self.hidden)]
-        by_plane = array.reshape(*array.shape[:-1], -1, self.hidden)
-        return jnp.pad(by_plane, widths, mode).reshape(*array.shape[:-1], -1)
+        return self._pad_sequences(self._pad_units(joined, mode), mode)
 
     def trim(self, planes: Array) -> Array:
         """A stack without its padding."""
@@ -55,8 +43,24 @@ class Planes(NamedTuple):
         columns = [own[..., None] for own in flags]
         return [Planes(self.batch, UNITS).stack(columns, jnp.float16)] if flags else []
 
-    def weights(self, hidden_weights: Array, dtype: Any, mode: str) -> Array:
-        """`[from, gates, to]`."""
+    def product(self, factors: Sequence[Array], weights: Sequence[Array]) -> Array:
+        """The stack of `Σ factor·weights`. It pads the operands, which are smaller."""
+        matrix = self._pad_units(jnp.concatenate(weights))
+        return self._pad_sequences(jnp.concatenate(factors, -1).astype(matrix.dtype)) @ matrix
+
+    def weights(self, hidden_weights: Array, dtype: Any, mode: str) -> tuple[Array, Array]:
+        """`[from, gates, to]`, near the top of float16's range; and the factor taken out."""
+        size, inverse = power_of_two(jnp.abs(hidden_weights).max().astype(jnp.float32))
         rows = (0, self.padded[1] - self.hidden), (0, 0)
-        padded = jnp.pad(self.pad_units(hidden_weights.astype(dtype), mode), rows)
-        return padded.reshape(len(padded), -1, len(padded))
+        padded = jnp.pad(self._pad_units((hidden_weights * inverse).astype(dtype), mode), rows)
+        return padded.reshape(len(padded), -1, len(padded)), size
+
+    def _pad_sequences(self, array: Array, mode: str = "edge") -> Array:
+        """Of an array `[time, batch, features]`."""
+        return jnp.pad(array, ((0, 0), (0, self.padded[0] - self.batch), (0, 0)), mode)
+
+    def _pad_units(self, array: Array, mode: str = "edge") -> Array:
+        """Of an array `[..., planes × hidden]`."""
+        widths = [(0, 0)] * array.ndim + [(0, self.padded[1] - self.hidden)]
+        by_plane = array.reshape(*array.shape[:-1], -1, self.hidden)
+        return jnp.pad(by_plane, widths, mode).reshape(*array.shape[:-1], -1)

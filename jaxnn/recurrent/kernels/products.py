@@ -18,7 +18,6 @@ from jaxnn.recurrent.kernels.tiles import SEQUENCES, TILE, UNITS
 
 # A warpgroup's registers hold so many squares of 64 × 64 weights. The rest lie in shared memory.
 _HELD, _MOST_IN_MEMORY = 8, 23
-_EXPONENT = 0x7F800000
 
 
 class Scratch(NamedTuple):
@@ -67,7 +66,10 @@ class Products:
         """Hand over this block's operands. Returns what `finish` must multiply by."""
         size: Array | int = 1
         if self._reverse and self._half == jnp.float16:
-            size, inverse = _power_of_two(operands)
+            # However a sequence's gradient fades or explodes, this keeps it in float16's range.
+            largest = functools.reduce(jnp.maximum, map(jnp.abs, operands)).max(1)
+            spread = tiles.in_place(lax.broadcast_in_dim(largest, TILE, (0,)))
+            size, inverse = tiles.power_of_two(spread)
             operands = [tile * inverse for tile in operands]
         for number, tile in enumerate(operands):
             if self._scratch.operands:
@@ -107,20 +109,6 @@ class Products:
         # Sums of their own let the squares overlap in the tensor cores.
         first, *rest = (plgpu.mma(zeros, weights((result, k)), x) for k, x in enumerate(operands))
         return tiles.from_product(sum(rest, first))
-
-
-def _power_of_two(operands: list[Array]) -> tuple[Array, Array]:
-    """A power of two near each sequence's largest operand, and its inverse, as tiles.
-
-    Divided by it at every step, a gradient stays in float16's range however it fades or explodes.
-    """
-    _, plgpu = pallas()
-    largest = functools.reduce(jnp.maximum, map(jnp.abs, operands)).max(1)
-    largest = plgpu.layout_cast(lax.broadcast_in_dim(largest, TILE, (0,)), tiles.layout())
-    bits = lax.bitcast_convert_type(largest, jnp.int32) & _EXPONENT
-    bits = jnp.minimum(jnp.maximum(bits, 1 << 23), 253 << 23)
-    size, inverse = (lax.bitcast_convert_type(b, jnp.float32) for b in (bits, (254 << 23) - bits))
-    return size, inverse
 
 
 def _synchronize() -> None:

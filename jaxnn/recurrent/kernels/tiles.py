@@ -9,7 +9,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxnn.core.mosaic import low_level, pallas
 
@@ -26,6 +26,25 @@ def layout() -> Any:
 def load(ref: Any) -> Array:
     """A tile, straight from memory."""
     return pallas()[1].load(ref, layout=layout(), optimized=False)
+
+
+def in_place(tile: Array) -> Array:
+    """A tile, even if it is a constant, which has no layout yet."""
+    return pallas()[1].layout_cast(tile, layout())
+
+
+def power_of_two(largest: Array) -> tuple[Array, Array]:
+    """What to take out of float32 numbers for the largest to be near 2¹⁴; and its inverse.
+
+    Float16 then holds them with all its digits, down to 2⁻²⁸ of the largest.
+    """
+    one = np.int32(1 << 23)  # in the bits of the exponent, where 127 stands for 2⁰
+    exponent = lax.bitcast_convert_type(largest, jnp.int32) & (255 * one)
+    exponent = jnp.maximum(exponent - 14 * one, one)
+    size, inverse = (
+        lax.bitcast_convert_type(e, jnp.float32) for e in (exponent, 254 * one - exponent)
+    )
+    return size, inverse
 
 
 def shuffle_rows(weights: Array) -> Array:
