@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import machine, report
-from benchmarks.harness import Case, race
+from benchmarks.harness import Case, race_several
 
 _FAMILIES = "recurrent ragged own_cells generation perceptron sequence_training rbm gibbs"
 CASES: list[Case] = [
@@ -18,15 +18,22 @@ CASES: list[Case] = [
 ]
 
 
-def measure(case: Case, turns: int) -> dict:
-    timings = race(case, turns)
+def measure(cases: list[Case], turns: int, at_once: int) -> list[dict]:
+    """A row for each case. The contenders of `at_once` cases compile together, if that is not 0."""
+    size = max(at_once, 1)
+    batches = (cases[first : first + size] for first in range(0, len(cases), size))
+    timings = (own for batch in batches for own in race_several(batch, turns, at_once > 0))
+    return list(map(_as_row, cases, timings))
+
+
+def _as_row(case: Case, timings: dict) -> dict:
     times = ", ".join(f"{name} {timing.seconds * 1e3:,.2f}" for name, timing in timings.items())
     print(f"{case.group}, {case.label}: {times} ms", flush=True)
     by_name = {name: dataclasses.asdict(timing) for name, timing in timings.items()}
     return {"shape": case.label, "flops": case.flops, "timings": by_name}
 
 
-def run(groups: Sequence[str], turns: int, folder: Path) -> None:
+def run(groups: Sequence[str], turns: int, at_once: int, folder: Path) -> None:
     """Measure these groups. The folder keeps its others, if they are from the same machine."""
     folder.mkdir(parents=True, exist_ok=True)
     file, own = folder / "performance.json", machine.describe()
@@ -39,7 +46,7 @@ def run(groups: Sequence[str], turns: int, folder: Path) -> None:
         )
     results |= {"matrix_rate": machine.matrix_rate(), "import_seconds": machine.import_seconds()}
     for group in groups:
-        results["groups"][group] = [measure(case, turns) for case in CASES if case.group == group]
+        results["groups"][group] = measure([c for c in CASES if c.group == group], turns, at_once)
         file.write_text(json.dumps(results, indent=1), "utf-8")
     report.write_page(results, folder / "performance.md")
     report.draw_chart(results, folder / "performance.png")
@@ -55,9 +62,12 @@ def main() -> None:
         "--out", type=Path, default=Path("runs/benchmark"), help="the folder to write"
     )
     parser.add_argument("--gpu", action="store_true", help="run the groups for a GPU instead")
+    parser.add_argument(
+        "--at-once", type=int, default=0, help="compile so many cases together, on many cores"
+    )
     options = parser.parse_args()
     by_default = [group for group in groups if group.startswith("GPU") == options.gpu]
-    run(options.only or by_default, options.turns, options.out)
+    run(options.only or by_default, options.turns, options.at_once, options.out)
 
 
 if __name__ == "__main__":

@@ -11,15 +11,15 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, wait
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 Job: TypeAlias = Callable[[], object]
-"""Does the work once, and returns only when it is done."""
+"""Does the work once, or the part that its attribute `share` says; returns when that is done."""
 
 _SECONDS_PER_TURN = 0.12
 # Thread pools spin for a while after their work, which would slow the next contender.
@@ -48,37 +48,60 @@ class Timing:
     compile_seconds: float
     """How much longer the first call took than a later one."""
     peak_megabytes: float
-    """How far its process grew, with the data."""
+    """How far its process grew, with the data; on a GPU, the most that it had allocated there."""
     note: str = ""
     """The job's attribute of that name."""
 
 
+class _Entrant(NamedTuple):
+    worker: ProcessPoolExecutor
+    prepared: Future
+
+
 def race(case: Case, turns: int) -> dict[str, Timing]:
     """The timing of each contender: the median over its turns of the median call in a turn."""
+    return race_several([case], turns, together=False)[0]
+
+
+def race_several(cases: Sequence[Case], turns: int, together: bool) -> list[dict[str, Timing]]:
+    """If `together`, all contenders compile at the same time. They are always timed alone."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share any GPU
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_PRELOADED)
     with contextlib.ExitStack() as stack:
-        workers = {n: stack.enter_context(ProcessPoolExecutor(1, context)) for n in case.contenders}
-        prepared = {}
-        for name, build in case.contenders.items():
-            try:
-                prepared[name] = workers[name].submit(_prepare, build, case.arguments).result()
-            except ModuleNotFoundError as error:
-                print(f"{name} is left out of {case.group}: {error}", file=sys.stderr)
-                del workers[name]
 
-        samples: dict[str, list[float]] = {name: [] for name in workers}
-        for _ in range(turns):
-            for name, worker in workers.items():
-                time.sleep(_SECONDS_BETWEEN_TURNS)
-                samples[name].append(worker.submit(_take_turn).result())
+        def enter(build: Callable[..., Job], arguments: tuple) -> _Entrant:
+            worker = stack.enter_context(ProcessPoolExecutor(1, context))
+            prepared = worker.submit(_prepare, build, arguments)
+            wait([] if together else [prepared])
+            return _Entrant(worker, prepared)
 
-        timings = {}
-        for name, worker in workers.items():
-            seconds, (first, before, note) = statistics.median(samples[name]), prepared[name]
-            growth = worker.submit(_peak_megabytes).result() - before
-            timings[name] = Timing(seconds, max(0, first - seconds), growth, note)
+        fields = [
+            {n: enter(b, case.arguments) for n, b in case.contenders.items()} for case in cases
+        ]
+        wait([entrant.prepared for field in fields for entrant in field.values()])
+        return [_time(c.group, field, turns) for c, field in zip(cases, fields, strict=True)]
+
+
+def _time(group: str, field: dict[str, _Entrant], turns: int) -> dict[str, Timing]:
+    prepared = {}
+    for name, entrant in field.items():
+        try:
+            prepared[name] = entrant.prepared.result()
+        except ModuleNotFoundError as error:
+            print(f"{name} is left out of {group}: {error}", file=sys.stderr)
+
+    samples: dict[str, list[float]] = {name: [] for name in prepared}
+    for _ in range(turns):
+        for name in prepared:
+            time.sleep(_SECONDS_BETWEEN_TURNS)
+            samples[name].append(field[name].worker.submit(_take_turn).result())
+
+    timings = {}
+    for name, (first, before, note) in prepared.items():
+        seconds = statistics.median(samples[name])
+        growth = field[name].worker.submit(_megabytes_since, before).result()
+        timings[name] = Timing(seconds, max(0, first - seconds), growth, note)
     return timings
 
 
@@ -123,7 +146,16 @@ def _take_turn() -> float:
 def _time_one_call() -> float:
     start = time.perf_counter()
     _job()
-    return time.perf_counter() - start
+    return (time.perf_counter() - start) / getattr(_job, "share", 1)
+
+
+def _megabytes_since(before: float) -> float:
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated() / 1e6
+    import jax
+
+    on_the_gpu = jax.live_arrays() and jax.local_devices()[0].memory_stats()
+    return on_the_gpu["peak_bytes_in_use"] / 1e6 if on_the_gpu else _peak_megabytes() - before
 
 
 def _peak_megabytes() -> float:

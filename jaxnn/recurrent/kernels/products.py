@@ -52,7 +52,8 @@ class Products:
         self._scratch, self._reverse = scratch, reverse
         self._half, (self._results, self._operands) = weights.dtype, weights.shape[:2]
         self._load = functools.partial(plgpu.load, layout=plgpu.Layout.MMA_LHS(self._half))
-        self._held, self._spilled = {}, {}
+        self._held: dict[tuple[int, int], Array] = {}
+        self._spilled: dict[tuple[int, int], Any] = {}
         for square in itertools.product(range(self._results), range(self._operands)):
             values = self._load(weights.at[square], optimized=False)
             if scratch.weights and len(self._spilled) < scratch.weights[0].shape[0]:

@@ -5,6 +5,7 @@ What depends on the parameters alone, such as picking a row of peepholes, may be
 computed before the kernel, which reads it as further tiles.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from jaxnn.core.operations import CALLS, POINTWISE
 _REWRITTEN: dict[str, Callable] = {
     "add_any": lambda x, y: x + y,
     "expm1": lambda x, **_: jnp.exp(x) - 1,
-    "integer_pow": lambda x, y: x**y if y > 0 else 1 / x**-y,
+    "integer_pow": lambda x, y: math.prod([x if y > 0 else 1 / x] * abs(y), start=jnp.ones_like(x)),
     "log1p": lambda x, **_: jnp.log(1 + x),
     # A division would branch, and take several times as long as this.
     "logistic": lambda x, **_: jnp.square(jax.lax.rsqrt(1 + jnp.exp(-x))),
@@ -89,6 +90,9 @@ class TileFunction:
         primitive, params = equation.primitive, equation.params
         if primitive.name not in POINTWISE or equation.outvars[0].aval.shape != (self._units,):
             raise NotPointwiseError(f"its gates use {primitive.name}, which is not pointwise")
+        is_usual = equation.outvars[0].aval.dtype in (np.float32, np.bool_)
+        if not is_usual or primitive.name == "reduce_precision":
+            raise NotPointwiseError("its gates round, or count, where the kernel has only float32")
         self.has_jumps |= primitive.name in _COMPARISONS and not any(map(_is_infinite, operands))
         apply = _REWRITTEN.get(primitive.name, primitive.bind)
         readers = list(map(self._operand, operands))
