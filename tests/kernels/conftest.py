@@ -1,12 +1,13 @@
 """Without a GPU, the kernels are lowered for CUDA, and run in Pallas's interpreter."""
 
 import contextlib
+import functools
 
 import jax
 import pytest
 
 from jaxnn.core import mosaic, substitution
-from jaxnn.recurrent.kernels import products, tiles
+from jaxnn.recurrent.kernels import mailbox, products, tiles
 from tests.kernels import emulation
 
 ON_A_GPU = mosaic.has_a_hopper_gpu()
@@ -51,5 +52,13 @@ def running(monkeypatch, capsys):
     monkeypatch.setattr(plgpu, "mma", emulation.mma)
     monkeypatch.setattr(tiles, "from_product", emulation.from_product)
     monkeypatch.setattr(products, "_synchronize", lambda: None)  # it runs a block as one thread
+    monkeypatch.setattr(mailbox.Mailbox, "open", mailbox.Mailbox.meet)
+    stand_in = emulation.Mailbox()
+    for name in ("send", "wait", "total"):
+        monkeypatch.setattr(
+            mailbox.Mailbox,
+            name,
+            functools.partialmethod(functools.partial(getattr(stand_in, name))),
+        )
     yield lambda: plgpu.force_gpu_interpret_mode(plgpu.InterpretGPUParams(detect_races=True))
     assert "RACE DETECTED" not in capsys.readouterr().out

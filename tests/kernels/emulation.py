@@ -1,4 +1,7 @@
-"""In plain JAX, what the interpreter cannot run: three operations, and the loop of a cluster."""
+"""Stand-ins for what the interpreter cannot run, and for the whole loop, which it runs slowly."""
+
+import collections
+import queue
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +15,32 @@ def mma(total, weights, operand):
 def from_product(product):
     """A thread's rows `r` and `r + 8` of its warp's 16 become the units `2r` and `2r + 1`."""
     return product.reshape(4, 2, 8, 8).transpose(3, 0, 2, 1).reshape(8, 64)
+
+
+class Mailbox:
+    """Passes the tiles through queues on the host, where each block is a thread."""
+
+    def __init__(self):
+        self.queues, self.outgoing = collections.defaultdict(queue.Queue), []
+
+    def send(self, mailbox, tile, turn, receiver):
+        self.outgoing.append((receiver, tile))
+
+    def wait(self, mailbox, turn):
+        (receivers, tiles), self.outgoing = zip(*self.outgoing, strict=True), []
+
+        def exchange(block, tiles):
+            for receiver, tile in zip(receivers, np.asarray(tiles), strict=True):
+                self.queues[int(block), receiver].put(tile)
+            return np.stack([self.queues[s, int(block)].get(timeout=60) for s in range(len(tiles))])
+
+        tiles = jnp.stack(tiles)
+        self.come = jax.pure_callback(exchange, tiles, jax.lax.axis_index("block"), tiles)
+        if tiles.dtype != jnp.float32:
+            mailbox.slots[turn & 1] = self.come
+
+    def total(self, mailbox, turn):
+        return self.come.sum(0)
 
 
 def run_loop(loop, weights, carry, fixed, inputs, flags):

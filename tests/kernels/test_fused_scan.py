@@ -76,6 +76,7 @@ def relative_error(got, want):
 RUNS = {
     "LSTM, tiny loss": (LSTM(3, 64), {"flagged": False, "scale": 1e-8, "time": 5}),
     "GRU in reverse, huge loss": (GRU(3, 20), {"reverse": True, "scale": 1e4, "batch": 9}),
+    "a cluster of three, with weights in shared memory": (LSTM(3, 130), {"time": 3}),
     "own cell": (LearntStart(3, 9), {}),
     "three parts of state": (ManyStates(3, 9), {}),
 }
