@@ -45,10 +45,10 @@ def explain_schedule(cell: Cell, params: PyTree, batch_shape: tuple[int, ...]) -
     """Which schedule `unroll` takes and why, and what `schedule="fused"` would do instead.
 
     >>> from jaxnn.recurrent import LSTM
-    >>> cell = LSTM(8, 512)
+    >>> cell = LSTM(8, 600)
     >>> print(explain_schedule(cell, jax.eval_shape(cell.init, jax.random.key(0)), (1,)))
     It takes ...
-    "fused" would run "hoisted": the kernel takes up to 256 units and 4 gates.
+    "fused" would run "hoisted": the kernel takes up to 512 units and 4 gates.
     """
     schedule = choose_schedule(cell, batch_shape)
     first = f'It takes "{schedule}": {_REASONS[schedule]}.'

@@ -204,6 +204,8 @@ def test_what_rules_the_kernel_out_is_named():
     assert "not one number a unit" in explanation(LSTM(3, 8, projection=4))
     assert "have a kink" in explanation(Elman(3, 8, jax.nn.relu))
     assert "have a kink" in explanation(GRU(3, 8, activation=jax.nn.hard_tanh))
+    assert "only float32" in explanation(Elman(3, 8, lambda z: z + z.astype(int)))
+    assert "fail on a lone sequence" in explanation(Elman(3, 8, lambda z: z[:, ::-1]))
     assert "no recurrent dropout" in explanation(GRU(3, 8, zoneout=0.1))
     with jax.default_matmul_precision("highest"):
         assert "more precision" in explanation(GRU(3, 8))
