@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import importlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks import machine, report
@@ -18,12 +18,12 @@ CASES: list[Case] = [
 ]
 
 
-def measure(cases: list[Case], turns: int, at_once: int) -> list[dict]:
+def measure(cases: list[Case], turns: int, at_once: int) -> Iterator[dict]:
     """A row for each case. The contenders of `at_once` cases compile together, if that is not 0."""
     size = max(at_once, 1)
     batches = (cases[first : first + size] for first in range(0, len(cases), size))
     timings = (own for batch in batches for own in race_several(batch, turns, at_once > 0))
-    return list(map(_as_row, cases, timings))
+    return map(_as_row, cases, timings)
 
 
 def _as_row(case: Case, timings: dict) -> dict:
@@ -44,9 +44,12 @@ def run(groups: Sequence[str], turns: int, at_once: int, folder: Path) -> None:
         raise SystemExit(
             f"{file} is from another machine or other versions. Remove it, or change --out."
         )
-    results |= {"matrix_rate": machine.matrix_rate(), "import_seconds": machine.import_seconds()}
-    for group in groups:
-        results["groups"][group] = measure([c for c in CASES if c.group == group], turns, at_once)
+    rate = machine.matrix_rate(on_a_gpu=groups[0].startswith("GPU"))
+    results |= {"matrix_rate": rate, "import_seconds": machine.import_seconds()}
+    cases = {group: [case for case in CASES if case.group == group] for group in groups}
+    rows = measure([case for own in cases.values() for case in own], turns, at_once)
+    for group, own in cases.items():
+        results["groups"][group] = [next(rows) for _ in own]
         file.write_text(json.dumps(results, indent=1), "utf-8")
     report.write_page(results, folder / "performance.md")
     report.draw_chart(results, folder / "performance.png")

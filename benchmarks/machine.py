@@ -10,7 +10,7 @@ import sys
 from benchmarks.harness import Case, Job, jax_job, normal, race
 
 _PACKAGES = "jax", "flax", "equinox", "torch", "scikit-learn", "thrml", "hamon", "dwave-samplers"
-_SIDE, _PRODUCTS = 768, 20
+_CPU_SIDE, _GPU_SIDE, _PRODUCTS = 768, 4096, 20
 # Virtual machines give several generations one brand, so the widest vectors are named too.
 _HARDWARE = """
 import cpuinfo, jax
@@ -32,10 +32,11 @@ def describe() -> dict[str, str]:
     return {"hardware": hardware, "Python": platform.python_version()} | versions
 
 
-def matrix_rate() -> float:
+def matrix_rate(on_a_gpu: bool) -> float:
     """The floating-point operations a second of large products in XLA, at their best."""
-    case = Case("Product", "", (), {"jaxnn": _products})
-    return 2 * _PRODUCTS * _SIDE**3 / min(race(case, turns=3)["jaxnn"].seconds for _ in range(3))
+    side = _GPU_SIDE if on_a_gpu else _CPU_SIDE
+    case = Case("Product", "", (side,), {"jaxnn": _products})
+    return 2 * _PRODUCTS * side**3 / min(race(case, turns=3)["jaxnn"].seconds for _ in range(3))
 
 
 def import_seconds() -> float:
@@ -44,9 +45,9 @@ def import_seconds() -> float:
     return statistics.median(float(subprocess.check_output(command)) for _ in range(5))
 
 
-def _products() -> Job:
+def _products(side: int) -> Job:
     import jax
 
     # In a loop, so that getting memory for the result does not count.
     power = jax.jit(lambda w: jax.lax.fori_loop(0, _PRODUCTS, lambda _, x: w @ x, w))
-    return jax_job(power, normal(_SIDE, _SIDE) / _SIDE**0.5)
+    return jax_job(power, normal(side, side) / side**0.5)
