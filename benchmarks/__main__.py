@@ -48,8 +48,8 @@ def run(groups: Sequence[str], turns: int, at_once: int, folder: Path) -> None:
     results |= {"matrix_rate": rate, "import_seconds": machine.import_seconds()}
     cases = {group: [case for case in CASES if case.group == group] for group in groups}
     rows = measure([case for own in cases.values() for case in own], turns, at_once)
-    for group, own in cases.items():
-        results["groups"][group] = [next(rows) for _ in own]
+    for group, its_cases in cases.items():
+        results["groups"][group] = [next(rows) for _ in its_cases]
         file.write_text(json.dumps(results, indent=1), "utf-8")
     report.write_page(results, folder / "performance.md")
     report.draw_chart(results, folder / "performance.png")
