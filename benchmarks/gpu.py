@@ -14,6 +14,7 @@ SHAPES = [
     *(Shape(500, 27, 50, 100), Shape(300, 200, 30, 150), Shape(64, 512, 100, 200)),
     Shape(150, 48, 300, 380),
 ]
+_TIMED_CHAINS = 32
 
 
 def with_jaxnn(kind: str, shape: Shape, **options: Any) -> Job:
@@ -34,6 +35,35 @@ def with_own_cell(kind: str, shape: Shape) -> Job:
     return own_cells.as_own_cell(own_cells.lstm, shape, schedule="fused")
 
 
+def with_flashrnn(kind: str, shape: Shape) -> Job:
+    import torch
+    from flashrnn import flashrnn
+
+    def drawn(*sizes: int) -> Any:
+        return torch.tensor(0.05 * normal(*sizes), dtype=torch.bfloat16, requires_grad=True)
+
+    (time, batch, inputs, hidden), gates = shape, recurrent.GATES[kind]
+    xs = torch.tensor(normal(batch, time, inputs), dtype=torch.bfloat16)
+    w, u, b = (
+        drawn(inputs, gates * hidden),
+        drawn(gates, 1, hidden, hidden),
+        drawn(gates, 1, hidden),
+    )
+
+    def outputs() -> Any:
+        projected = (xs @ w).view(batch, time, gates, 1, hidden)
+        return flashrnn(projected, u, b, function=kind.lower(), backend="cuda_fused")[0][0]
+
+    return recurrent.torch_job(outputs, True, [w, u, b])
+
+
+def with_dwave_in_part(name: str, chains: int) -> Job:
+    """It anneals one chain after another, so a few are timed."""
+    job = annealing.with_dwave(name, _TIMED_CHAINS)
+    job.share, job.note = _TIMED_CHAINS / chains, f"scaled from {_TIMED_CHAINS} chains"
+    return job
+
+
 def on_the_device(build: Callable[..., Job], *arguments: Any) -> Job:
     """A PyTorch job with its arrays on the GPU, which waits for it to finish."""
     import torch
@@ -52,7 +82,6 @@ def _beside_torch(group: str, ours: Callable, theirs: Callable, *shapes: tuple) 
 _FUSED = partial(with_jaxnn, schedule="fused")
 _FLOAT32: dict = {
     "jaxnn": _FUSED,
-    "jaxnn by default": with_jaxnn,
     "Flax": partial(recurrent.with_flax, gradient=True),
     "cuDNN": partial(on_the_device, with_cudnn),
 }
@@ -60,13 +89,14 @@ _HALF: dict = {
     "jaxnn": partial(_FUSED, dtype="bfloat16"),
     "cuDNN": partial(on_the_device, partial(with_cudnn, dtype="float16")),
 }
+_FLASH: dict = {"jaxnn": _HALF["jaxnn"], "FlashRNN": partial(on_the_device, with_flashrnn)}
 _OWN: dict = {"jaxnn": with_own_cell, "jaxnn's LSTM": _FUSED}
 _LINEAR: dict = {"jaxnn": with_jaxnn, "jaxnn's plain scan": partial(with_jaxnn, schedule="plain")}
 _GIBBS: dict = {
     "jaxnn": partial(gibbs.with_jaxnn, fused=True),
-    "jaxnn by default": gibbs.with_jaxnn,
+    "jaxnn without the kernel": gibbs.with_jaxnn,
 }
-_ANNEALING: dict = {"jaxnn": annealing.with_jaxnn, "dwave-samplers": annealing.with_dwave}
+_ANNEALING: dict = {"jaxnn": annealing.with_jaxnn, "dwave-samplers": with_dwave_in_part}
 
 CASES = [
     *(
@@ -75,10 +105,14 @@ CASES = [
         for kind in ("LSTM", "GRU")
         for shape in SHAPES
     ),
+    *(Case("GPU FlashRNN", str(shape), ("LSTM", shape), _FLASH) for shape in SHAPES[:5]),
     *(Case("GPU own LSTM", str(shape), ("LSTM", shape), _OWN) for shape in SHAPES[:3]),
     Case("GPU minGRU", "T=16384 B=8 I=64 H=64", ("MinGRU", Shape(16_384, 8, 64, 64)), _LINEAR),
-    *(Case("GPU dense Gibbs", f"{n} units, 1024 chains", (n, 1024), _GIBBS) for n in (256, 1024)),
-    Case("GPU annealing", "G1, 1024 chains", ("G1", 1024), _ANNEALING),
+    *(
+        Case("GPU dense Gibbs", f"{n} units, 1024 chains", (n, 1024), _GIBBS)
+        for n in (256, 600, 1024)
+    ),
+    Case("GPU annealing", "G1, 8192 chains", ("G1", 8192), _ANNEALING),
     *_beside_torch("RBM epoch", rbm.epoch_with_jaxnn, rbm.epoch_with_torch, (500, 100, 60_000)),
     *_beside_torch(
         "MLP epoch", perceptron.with_jaxnn, perceptron.with_torch, ((256,), 100, 60_000)

@@ -25,7 +25,8 @@ _WARPS, _LANES, _VECTOR = 4, 32, 4
 _MOST_SWEEPS, _MOST_UPDATES = 32, 2**24
 # Turns that are written out together, so that their rows are fetched ahead.
 _TURNS_AT_ONCE = 8
-PER_WARP = 2
+# Two chains share each row that a warp reads, while its registers hold the fields of both.
+_MOST_UNITS_FOR_TWO = 2048
 
 
 def can_fuse(machine: Boltzmann, params: BoltzmannParams) -> bool:
@@ -88,7 +89,7 @@ def _run(
     """
     _, plgpu = pallas()
     sweeps, slots, count = thresholds[0].shape
-    together = _WARPS * (PER_WARP if slots <= _MOST_UNITS // 2 else 1)
+    together = _WARPS * (2 if slots <= _MOST_UNITS_FOR_TWO else 1)
     more_chains, more_slots = (0, -count % together), (0, -slots % (_LANES * _VECTOR))
 
     def in_order(array: Array) -> Array:

@@ -21,7 +21,6 @@ MOST_UNITS = 8 * UNITS
 """A cluster has up to eight blocks."""
 # By the number of blocks: shorter steps must read further ahead, and have the registers for it.
 _STEPS_AHEAD = {1: 2}
-EARLY = False
 
 Tiles = list[Array]
 
@@ -106,22 +105,20 @@ def _run_block(
 
     def take_steps(count: int, group: Array, state: tuple) -> tuple:
         products, carry, fetched = state
-        if EARLY:
-            upcoming = fetch_group(group + 1)
         for index, now in enumerate(fetched[:count]):
             turn, now = group * ahead + index, jax.tree.map(lambda a: a.astype(jnp.float32), now)
             stepped = loop.step(products, carry, fixed, now)
             operands, carry, results = jax.tree.map(tiles.in_place, stepped)
             size = multiplier.start(operands, turn + first_exchange)
-            if index == 0 and not EARLY:
-                upcoming = fetch_group(group + 1)
+            if index == 0:  # a thread waits for all its reads at once, so they start together
+                fetched = fetch_group(group + 1)
             for stack, values in zip(outputs, results, strict=True):
                 for place, tile in zip(places(stack, time_of(turn)), values, strict=True):
                     place[...] = tile.astype(stack.dtype)
             products = multiplier.finish(size, turn + first_exchange)
             if loop.reverse:
                 products, carry = [], [carry[0] + products[0], *carry[1:]]
-        return products, carry, upcoming if count else fetched
+        return products, carry, fetched
 
     def fetch_group(group: Array) -> list:
         return [fetch(group * ahead + index) for index in range(ahead)]
