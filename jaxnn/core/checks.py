@@ -13,6 +13,8 @@ from jax.typing import ArrayLike
 
 from jaxnn.core.protocols import PyTree
 
+_ENTRIES_AT_ONCE = 2**18
+
 
 def is_concrete(*trees: PyTree) -> bool:
     """Whether the values can be read, as they cannot under `jit`, `vmap` or `grad`."""
@@ -68,6 +70,17 @@ def check_values(
         index = np.unravel_index(np.argmin(valid), valid.shape)
         place = f" at {[int(i) for i in index]}" if index else ""
         raise ValueError(f"{name} holds {values[index]}{place}, but {rule}.")
+
+
+def check_entries(
+    name: str, x: ArrayLike, is_valid: Callable[[np.ndarray], np.ndarray], rule: str
+) -> None:
+    """The same for a data set, by blocks that fit the cache. `is_valid` must be elementwise."""
+    if is_concrete(x) and (values := np.asarray(x)).size > _ENTRIES_AT_ONCE:
+        blocks = np.array_split(values, min(len(values), values.size // _ENTRIES_AT_ONCE))
+        if all(is_valid(block).all() for block in blocks):
+            return
+    check_values(name, x, is_valid, rule)
 
 
 def as_scalar(name: str, value: ArrayLike) -> Any:

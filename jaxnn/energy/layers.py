@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxnn.core.checks import check_values
+from jaxnn.core.checks import check_entries
 from jaxnn.core.random import bulk_key, draw_by_inversion
 from jaxnn.energy.units import (
     Units,
@@ -71,7 +71,7 @@ class TwoState(_Scalar):
             check_states(name, v, self.units)
         else:
             rule = "binary units take values from 0 to 1: scale the data"
-            check_values(name, v, lambda v: (v >= 0) & (v <= 1), rule)
+            check_entries(name, v, lambda v: (v >= 0) & (v <= 1), rule)
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Gaussian(_Scalar):
         return total / jnp.maximum(rows, 1)
 
     def check(self, name: str, v: ArrayLike) -> None:
-        check_values(name, v, np.isfinite, "Gaussian units take finite values")
+        check_entries(name, v, np.isfinite, "Gaussian units take finite values")
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class Categorical:
 
     def check(self, name: str, v: ArrayLike) -> None:
         rule = f"the levels are the whole numbers from 0 to {self.width - 1}"
-        check_values(name, v, lambda v: np.isin(v, np.arange(self.width)), rule)
+        check_entries(name, v, lambda v: np.isin(v, np.arange(self.width)), rule)
 
     def _by_unit(self, fields: Array) -> Array:
         return fields.reshape(*fields.shape[:-1], fields.shape[-1] // self.width, self.width)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxnn.core.checks import as_scalar, check_values
+from jaxnn.core.checks import as_scalar, check_entries, check_values
 from jaxnn.core.random import bulk_key, draw_by_inversion
 
 Units: TypeAlias = Literal["spin", "binary"]
@@ -93,7 +93,7 @@ def check_states(name: str, states: ArrayLike, units: Units) -> None:
     off = off_value(units)
     fix = "convert 0/1 with 2 * x - 1" if units == "spin" else "threshold or convert the data"
     rule = f"{units} units are {off} or 1: {fix}"
-    check_values(name, states, lambda s: (s == 1) | (s == off), rule)
+    check_entries(name, states, lambda s: (s == 1) | (s == off), rule)
 
 
 def as_temperature(temperature: ArrayLike, *, positive: bool = False) -> Any:
