@@ -75,7 +75,11 @@ def on_the_device(build: Callable[..., Job], *arguments: Any) -> Job:
 
 
 def _beside_torch(group: str, ours: Callable, theirs: Callable, *shapes: tuple) -> list[Case]:
-    contenders: dict = {"jaxnn": ours, "PyTorch": partial(on_the_device, theirs)}
+    """Both have their data on the device before the clock starts."""
+    contenders: dict = {
+        "jaxnn": partial(ours, resident=True),
+        "PyTorch": partial(on_the_device, theirs),
+    }
     return [Case(f"GPU {group}", str(shape), shape, contenders) for shape in shapes]
 
 

@@ -25,10 +25,13 @@ def _ours(hidden: tuple[int, ...]) -> tuple:
     return jax.random.key(0), loss, small_params(mlp.init)
 
 
-def with_jaxnn(hidden: tuple[int, ...], batch_size: int, rows: int) -> Job:
+def with_jaxnn(hidden: tuple[int, ...], batch_size: int, rows: int, resident: bool = False) -> Job:
+    import jax
+
     import jaxnn
 
     (key, loss, params), data = _ours(hidden), _digits(rows)
+    data = jax.device_put(data) if resident else data
     return lambda: jaxnn.fit(
         key, loss, params, data, batch_size=batch_size, epochs=1, progress=False
     )

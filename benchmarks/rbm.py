@@ -14,13 +14,14 @@ def _pixels(rows: int) -> np.ndarray:
     return mnist("train").inputs[:rows].copy()
 
 
-def epoch_with_jaxnn(hidden: int, batch_size: int, rows: int) -> Job:
+def epoch_with_jaxnn(hidden: int, batch_size: int, rows: int, resident: bool = False) -> Job:
     import jax
     import optax
 
     import jaxnn
 
     rbm, key, pixels = jaxnn.energy.RBM(784, hidden), jax.random.key(0), _pixels(rows)
+    pixels = jax.device_put(pixels) if resident else pixels
     start = key, jaxnn.energy.ContrastiveDivergence(rbm, persistent=True), rbm.init(key), pixels
     options: dict = {"optimizer": optax.sgd(RATE), "shuffle": False, "progress": False}
     return lambda: jaxnn.fit(*start, batch_size=batch_size, epochs=1, **options)

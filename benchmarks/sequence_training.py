@@ -21,12 +21,13 @@ def _text(batch: int, steps: int) -> Any:
     )
 
 
-def characters_with_jaxnn(batch: int, hidden: int, steps: int) -> Job:
+def characters_with_jaxnn(batch: int, hidden: int, steps: int, resident: bool = False) -> Job:
     import jax
 
     import jaxnn
 
     model, data = language_model(hidden), _text(batch, steps)
+    data = jax.device_put(data) if resident else data
 
     def loss(params: Any, state: Any, batch: Any, key: Any) -> tuple:
         state, logits = jaxnn.recurrent.unroll(model, params, batch.inputs, state)
