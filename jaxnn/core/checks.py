@@ -75,12 +75,16 @@ def check_values(
 def check_entries(
     name: str, x: ArrayLike, is_valid: Callable[[np.ndarray], np.ndarray], rule: str
 ) -> None:
-    """The same for a data set, by blocks that fit the cache. `is_valid` must be elementwise."""
-    if is_concrete(x) and (values := np.asarray(x)).size > _ENTRIES_AT_ONCE:
-        blocks = np.array_split(values, min(len(values), values.size // _ENTRIES_AT_ONCE))
-        if all(is_valid(block).all() for block in blocks):
-            return
-    check_values(name, x, is_valid, rule)
+    """The same for a data set, a block at a time. `is_valid` must be elementwise."""
+    if is_concrete(x) and not all(is_valid(block).all() for block in row_blocks(np.asarray(x))):
+        check_values(name, x, is_valid, rule)
+
+
+def row_blocks(array: np.ndarray) -> list[np.ndarray]:
+    """Views of consecutive rows, each about as large as fits the cache."""
+    if array.size <= _ENTRIES_AT_ONCE:
+        return [array]
+    return np.array_split(array, min(len(array), array.size // _ENTRIES_AT_ONCE))
 
 
 def as_scalar(name: str, value: ArrayLike) -> Any:

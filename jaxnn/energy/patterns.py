@@ -1,5 +1,7 @@
 """Visible patterns, whole or with values missing."""
 
+import contextlib
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -9,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxnn.core import PyTree
-from jaxnn.core.checks import is_concrete
+from jaxnn.core.checks import is_concrete, row_blocks
 
 
 def as_patterns(model: Any, data: PyTree) -> tuple[Array, Array | None]:
@@ -50,6 +52,25 @@ def as_visible(
     return jnp.where(known, values, 1), known
 
 
+def column_deviations(data: PyTree) -> np.ndarray:
+    """The standard deviation of each column's known values, or 0 if it has none."""
+    values, known = _as_pair(data)
+    total = squares = np.zeros(values.shape[1])  # float64 has the digits for their difference
+    for block in _filled_blocks(values, known, 0):
+        rows = block.astype(np.float64)
+        total, squares = total + rows.sum(0), squares + np.einsum("ij,ij->j", rows, rows)
+    counts = np.maximum(len(values) if known is None else np.count_nonzero(known, axis=0), 1)
+    return np.sqrt(np.maximum(squares / counts - (total / counts) ** 2, 0))
+
+
+def _filled_blocks(values: Any, known: Any, filler: int) -> Iterable[np.ndarray]:
+    """A few rows at a time, with `filler` wherever a value is not known."""
+    if known is None:
+        return row_blocks(np.asarray(values))
+    blocks = zip(*map(row_blocks, np.broadcast_arrays(values, known)), strict=True)
+    return (np.where(flags, rows, filler) for rows, flags in blocks)
+
+
 def _as_pair(data: PyTree) -> tuple[Any, Any]:
     return tuple(data) if isinstance(data, tuple | list) and len(data) == 2 else (data, None)
 
@@ -59,11 +80,17 @@ def _check_visible(model: Any, values: Any, known: Any) -> None:
         dtype = known.dtype if hasattr(known, "dtype") else np.asarray(known).dtype
         if dtype.kind != "b":
             raise TypeError(f"known must be boolean, got {dtype}.")
-    if is_concrete(values, known):
-        values = np.asarray(values) if known is None else np.where(known, values, 1)
-        try:
-            model.check_visible("The data", values)
-        except ValueError as error:
-            if np.isnan(values).any():
-                error.add_note("For missing values, also pass known=~np.isnan(values).")
-            raise
+    if not is_concrete(values, known):
+        return
+    if known is not None:  # only a fault needs a copy of all rows, to say in which it lies
+        with contextlib.suppress(ValueError):
+            for block in _filled_blocks(values, known, 1):
+                model.check_visible("The data", block)
+            return
+    values = np.asarray(values) if known is None else np.where(known, values, 1)
+    try:
+        model.check_visible("The data", values)
+    except ValueError as error:
+        if np.isnan(values).any():
+            error.add_note("For missing values, also pass known=~np.isnan(values).")
+        raise

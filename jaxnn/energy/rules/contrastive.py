@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxnn.core import Mean, PyTree
@@ -14,7 +13,7 @@ from jaxnn.core.checks import check_count, is_concrete
 from jaxnn.energy.chains.kernel import Conditions
 from jaxnn.energy.chains.tempering import ParallelTempering
 from jaxnn.energy.likelihood.scores import unit_log_chances
-from jaxnn.energy.patterns import as_patterns, check_patterns
+from jaxnn.energy.patterns import as_patterns, check_patterns, column_deviations
 from jaxnn.energy.rbm import RBM, RBMParams
 from jaxnn.energy.rules import shared
 from jaxnn.energy.rules.shared import LearningState
@@ -87,8 +86,7 @@ class ContrastiveDivergence:
         """Require rows of visible values, or of values and flags that say which are known."""
         check_patterns(self.rbm, data)
         if self.rbm.units == "gaussian" and is_concrete(data):
-            values, *known = map(np.asarray, jax.tree.leaves(data))
-            spread = np.ma.masked_array(values, ~known[0] if known else False).std(0).filled(0)
+            spread = column_deviations(data)
             if spread.max() > _WIDEST_GAUSSIAN_DATA:
                 raise ValueError(
                     f"Gaussian units have a variance of 1, but column {spread.argmax()} has a "
