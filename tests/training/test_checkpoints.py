@@ -81,7 +81,15 @@ def test_a_finished_run_is_returned_and_a_higher_limit_goes_on_from_within_an_ep
         run(tmp_path, epochs=3)
 
 
-def test_ctrl_c_keeps_the_run_so_far_and_saves_it(tmp_path, monkeypatch):
+@pytest.fixture
+def in_the_foreground():
+    """A shell makes its background jobs ignore Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_ctrl_c_keeps_the_run_so_far_and_saves_it(tmp_path, monkeypatch, in_the_foreground):
     def press(row):
         if row["epoch"] == 2:
             signal.raise_signal(signal.SIGINT)
