@@ -55,15 +55,13 @@ def as_visible(
 def column_deviations(data: PyTree) -> np.ndarray:
     """The standard deviation of each column's known values, or 0 if it has none."""
     values, known = _as_pair(data)
-    total = squares = np.zeros(values.shape[1])  # float64 has the digits for their difference
-    for block in _filled_blocks(values, known, 0):
-        rows = block.astype(np.float64)
-        total, squares = total + rows.sum(0), squares + np.einsum("ij,ij->j", rows, rows)
     counts = np.maximum(len(values) if known is None else np.count_nonzero(known, axis=0), 1)
-    return np.sqrt(np.maximum(squares / counts - (total / counts) ** 2, 0))
+    means = sum(rows.sum(0, np.float64) for rows in _filled_blocks(values, known, 0)) / counts
+    centred = (rows - means for rows in _filled_blocks(values, known, means))
+    return np.sqrt(sum(np.einsum("ij,ij->j", rows, rows) for rows in centred) / counts)
 
 
-def _filled_blocks(values: Any, known: Any, filler: int) -> Iterable[np.ndarray]:
+def _filled_blocks(values: Any, known: Any, filler: Any) -> Iterable[np.ndarray]:
     """A few rows at a time, with `filler` wherever a value is not known."""
     if known is None:
         return row_blocks(np.asarray(values))

@@ -33,6 +33,10 @@ def test_column_deviations_are_those_of_the_known_values():
     np.testing.assert_allclose(column_deviations((data, ~np.isnan(data))), want, rtol=1e-6)
 
 
+def test_a_constant_column_has_no_deviation_however_large_it_is():
+    assert column_deviations(np.tile(np.geomspace(1, 1e10, 300), (3001, 1))).max() < 1e-3
+
+
 @pytest.mark.parametrize("units", ["binary", "gaussian"])
 @pytest.mark.parametrize("has_flags", [False, True])
 def test_checking_a_data_set_takes_little_memory(units, has_flags):
