@@ -13,7 +13,7 @@ mnist: $(VENV)/.experiments
 	$(BIN)/python -m experiments.mnist $(ARGS)
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.experiments $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -91,9 +91,7 @@ def test_an_rbm_of_zeros_scores_a_coin_for_each_unit():
 @pytest.mark.parametrize(
     "model", [Boltzmann(4, 2), on_a_graph("binary", True), RBM(4, 3), *OTHER_RBMS], ids=repr
 )
-def test_the_stated_error_of_log_z_covers_the_truth_as_often_as_it_claims(
-    model, reverse, key, optimized
-):
+def test_the_stated_error_of_log_z_covers_the_truth_as_often_as_it_claims(model, reverse, key):
     exact = (ExactRBM if isinstance(model, RBM) else Exact)(model, temperature=1.3)
 
     def estimate(key):

@@ -144,7 +144,7 @@ def test_the_errors_of_running_moments_cover_the_truth(key, optimized):
         assert_close((estimate.effective_size * estimate.error**2).mean(0), variance, 0.02)
 
 
-def test_tempering_crosses_a_barrier_that_gibbs_cannot_and_the_diagnosis_says_so(key, optimized):
+def test_tempering_crosses_a_barrier_that_gibbs_cannot_and_the_diagnosis_says_so(key):
     magnet = Boltzmann(12)
     params = magnet.from_matrix(100 * (1 - np.eye(12)), 0.05 * np.ones(12))
     stuck = energy.diagnose(energy.record(key, magnet, params, 16, 2000))

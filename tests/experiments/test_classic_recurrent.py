@@ -8,8 +8,6 @@ import pytest
 
 from experiments import adding, long_sequence, reber, shift_register, sinusoid
 
-pytestmark = pytest.mark.usefixtures("optimized")
-
 
 def test_the_shift_register_is_learnt_and_runs_are_kept_apart(tmp_path):
     metrics = shift_register.main(shift_register.Config(runs=tmp_path))
@@ -34,7 +32,7 @@ def test_reber_strings_follow_the_grammar():
         assert all(symbol in place for symbol, place in zip(text, legal, strict=True))
 
 
-def test_the_lstm_learns_the_reber_grammar_and_elmans_procedure_does_not(tmp_path):
+def test_the_lstm_learns_the_reber_grammar_and_elmans_procedure_does_not(tmp_path, optimized):
     assert list(reber.main(reber.Config(seeds=1, runs=tmp_path)).values()) == [1, 0, 1]
 
 

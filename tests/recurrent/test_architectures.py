@@ -86,7 +86,7 @@ def test_decoding_scores_a_target_as_teacher_forcing_does(attention):
         assert_close(-nats.total, beams.log_probability[row, beam])
 
 
-def test_an_encoder_decoder_learns_outputs_of_another_length(key, optimized):
+def test_an_encoder_decoder_learns_outputs_of_another_length(key):
     rng, model = np.random.default_rng(0), translator(attention=True)
     sources = [rng.integers(2, 6, rng.integers(1, 4)) for _ in range(256)]
     source, target = data.pad(sources), data.pad([np.repeat(s[::-1], 2) for s in sources])
