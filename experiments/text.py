@@ -76,7 +76,8 @@ def widest(config: Config, kind: Kind, vocabulary: Vocabulary) -> recurrent.Stac
     network = functools.partial(build, kind, vocabulary, config.dropout)
 
     def size(hidden: int) -> int:
-        return optax.tree.size(jax.eval_shape(network(hidden).init, jax.random.key(0)))
+        shapes = jax.eval_shape(network(hidden).init, jax.random.key(0))
+        return sum(leaf.size for leaf in jax.tree.leaves(shapes))
 
     widths = range(8, 33 if config.quick else 8192, 8)
     return network(widths[max(bisect.bisect(widths, config.parameters, key=size) - 1, 0)])

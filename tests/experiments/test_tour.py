@@ -10,7 +10,8 @@ PROSE = "Capitu olhou para mim, e eu não disse nada.\n" * 60
 
 def test_all_three_models_beat_their_baselines(tmp_path, capsys, optimized):
     figure = tmp_path / "new folder" / "tour.png"
-    tour.main(tour.Config(steps=300, figure=figure))
+    # The LSTM passes the trigram near step 300, on a text that differs between Python versions.
+    tour.main(tour.Config(steps=400, figure=figure))
     scores = re.findall(r": ([\d.]+)%? \(.*: ([\d.]+)%?\)", capsys.readouterr().out)
     (mlp, nearest_mean), (lstm, trigram), (machine, majority) = np.array(scores, float)
     assert mlp > nearest_mean
