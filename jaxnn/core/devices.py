@@ -66,6 +66,23 @@ def sharded_like(function: Callable, array: Array, batch_axes: int) -> Callable:
     return jax.sharding.auto_axes(function, out_sharding=by_batch)
 
 
+def varying_like(tree: PyTree, like: PyTree) -> PyTree:
+    """Inside `shard_map`, `tree` typed as differing between devices wherever any of `like` does.
+
+    A loop's carry must start with the type that it ends with.
+    """
+
+    def axes_of(array: Array) -> frozenset:
+        return jax.typeof(array).manual_axis_type.varying
+
+    def cast(array: Array) -> Array:
+        missing = tuple(sorted(axes - axes_of(array), key=str))
+        return jax.lax.pcast(array, missing, to="varying") if missing else array
+
+    axes = frozenset().union(*map(axes_of, jax.tree.leaves(like)))
+    return jax.tree.map(cast, tree)
+
+
 def is_key(leaf: PyTree) -> bool:
     """Whether this is one of JAX's typed keys, which NumPy cannot hold."""
     return isinstance(leaf, Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -1,7 +1,6 @@
 """`unroll`: the one place that knows about time, masks, resets and direction."""
 
 import functools
-import math
 from typing import NamedTuple, cast
 
 import jax
@@ -12,13 +11,12 @@ from jax.typing import ArrayLike
 from jaxnn.core import Cell, PyTree
 from jaxnn.core.arrays import cast_like, select, zero_masked
 from jaxnn.core.checks import as_mask, check_last_axis, check_params
-from jaxnn.core.devices import sharded_like
+from jaxnn.core.devices import sharded_like, varying_like
 from jaxnn.recurrent import shapes
 from jaxnn.recurrent.composites import Composite, check_causal, is_causal
-from jaxnn.recurrent.fast.gated_scan import gated_scan
+from jaxnn.recurrent.fast.batches import run_gated
 from jaxnn.recurrent.fast.linear_scan import linear_scan
 from jaxnn.recurrent.gated import GatedCell
-from jaxnn.recurrent.kernels.fused_scan import obstacle
 from jaxnn.recurrent.linear import LinearCell
 from jaxnn.recurrent.noise import Elapsed, Noise, draw_noise
 from jaxnn.recurrent.per_step import Layer, PerStep, as_cell
@@ -191,14 +189,16 @@ def _run_cell(
     shapes.check_initial_state(restart, batch_shape)
     state = restart if state is None else shapes.conform_state(state, restart)
     operands = Operands(params, xs, state, cast_like(restart, state))
+    operands = varying_like(operands, (operands, flags, key))
     if key is not None:
         flags = flags._replace(noise=_draw_noise(cell, key, state, len(xs), flags.reset, elapsed))
 
-    schedule = schedule or choose_schedule(cell, batch_shape)
+    asked, schedule = schedule, schedule or choose_schedule(cell, batch_shape)
     if xs.size == 0 or not _all_floats((params, state)):
         schedule = "plain"
     if schedule != "plain" and isinstance(cell, GatedCell):
-        return _run_gated(cell, schedule, operands, flags)
+        xs = zero_masked(flags.mask, xs).astype(params.input_weights.dtype)
+        return run_gated(cell, asked, operands._replace(xs=xs), flags)
     operands = operands._replace(xs=fill_masked(flags.mask, xs))
     if schedule != "plain":
         return linear_scan(cast(LinearCell, cell), schedule, operands, flags)
@@ -217,27 +217,6 @@ def _draw_noise(
     if cell.recurrent_dropout:
         raise ValueError(f"recurrent_dropout needs the standard step, which {cell} overrides.")
     return Noise()
-
-
-def _run_gated(
-    cell: GatedCell, schedule: Schedule, operands: Operands, flags: Flags
-) -> tuple[PyTree, Array]:
-    """Merge the batch axes into one for `gated_scan`, and part them again."""
-    params, xs, state, restart = operands
-    batch_shape = xs.shape[1:-1]
-    rows = math.prod(batch_shape)
-
-    def merge(tree: PyTree, axis: int) -> PyTree:
-        end = axis + len(batch_shape)
-        return jax.tree.map(lambda a: a.reshape(*a.shape[:axis], rows, *a.shape[end:]), tree)
-
-    if schedule == "fused" and obstacle(cell, params):
-        schedule = "hoisted"
-    xs = zero_masked(flags.mask, xs).astype(params.input_weights.dtype)
-    operands = Operands(params, merge(xs, 1), merge(state, 0), merge(restart, 0))
-    last, ys = gated_scan(cell, schedule, operands, merge(flags, 1))
-    last = jax.tree.map(lambda new, old: new.reshape(old.shape), last, state)
-    return last, ys.reshape(len(ys), *batch_shape, ys.shape[-1])
 
 
 def _all_floats(tree: PyTree) -> bool:

@@ -9,6 +9,7 @@ from jaxtyping import Bool
 
 from jaxnn.core import Cell, PyTree
 from jaxnn.core.arrays import cast_like, select, zero_masked
+from jaxnn.core.devices import varying_like
 from jaxnn.recurrent.gated import GatedCell, hidden_of
 from jaxnn.recurrent.noise import Noise
 
@@ -57,7 +58,7 @@ def plain_scan(
             y = hidden_of(new)
         else:
             new, y = cell.step(params, state, x, key)
-        return select(mask, cast_like(new, state), state), y
+        return select(mask, varying_like(cast_like(new, state), state), state), y
 
     state, ys = lax.scan(step, operands.state, (operands.xs, flags, keys))
     return state, zero_masked(flags.mask, ys)

@@ -75,6 +75,19 @@ def test_every_transform_equals_the_plain_scan(name, schedule):
     assert_close(transformed(name, schedule), transformed(name, "plain"))
 
 
+def test_forward_mode_multiplies_no_tangent_that_is_zero():
+    cell = GRU(2, 3)
+    params, xs = random_params(cell), normal(0, 2, 4, 2)
+
+    def products(schedule):
+        def run(state):
+            return recurrent.unroll(cell, params, xs, state, schedule=schedule)[1]
+
+        return jax.jit(push(run)).lower(normal(1, 2, 3)).as_text().count("dot_general")
+
+    assert products("hoisted") == products("plain") + 2  # the forward pass runs apart
+
+
 def test_two_orders_of_derivatives_equal_finite_differences(unroll, float64):
     cell = LSTM(2, 2)
     at = random_params(cell), normal(0, 3, 2).astype(float)

@@ -9,8 +9,8 @@ import pytest
 
 from jaxnn.recurrent import GRU, LSTM, Elman, GatedCell, unroll
 from jaxnn.recurrent.fast import stepwise
+from jaxnn.recurrent.fast.batches import run_gated
 from jaxnn.recurrent.fast.gate_derivatives import gate_use
-from jaxnn.recurrent.fast.gated_scan import gated_scan
 from jaxnn.recurrent.fast.layouts import AlignedRows, Columns
 from jaxnn.recurrent.noise import Elapsed, draw_noise
 from jaxnn.recurrent.plain_scan import Flags, Operands, plain_scan
@@ -48,7 +48,7 @@ def assert_equals_the_plain_scan(cell, batch, time, flagged=False):
 
         return jax.jit(lambda at: (scan(at, flags), jax.value_and_grad(loss)(at)))(operands)
 
-    fast = functools.partial(gated_scan, cell, "stepwise")
+    fast = functools.partial(run_gated, cell, "stepwise")
     assert_close(results(fast), results(functools.partial(plain_scan, cell)), 2e-5)
 
 

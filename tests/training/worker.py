@@ -48,10 +48,18 @@ def digest(run):
 
 def check_a_batch_on_explicit_axes(key, devices):
     params, xs = STACK.init(key), SERIES[:devices, :5]
-    gradient = jax.jit(jax.grad(lambda p, xs: recurrent.unroll(STACK, p, xs)[1].sum()))
-    rows = jax.NamedSharding(jax.make_mesh((devices,), ("rows",)), jax.P("rows"))
-    got, want = gradient(params, jax.device_put(xs, rows)), gradient(params, xs)
-    np.testing.assert_allclose(got[0].hidden_weights, want[0].hidden_weights, atol=1e-5)
+    mesh, rows = jax.make_mesh((devices,), ("rows",)), jax.P("rows")
+
+    def run(params, xs):
+        return recurrent.unroll(STACK, params, xs)[1]
+
+    def gradient(run, xs):
+        return jax.jit(jax.grad(lambda p, xs: run(p, xs).sum()))(params, xs)[0].hidden_weights
+
+    by_device = jax.shard_map(run, mesh=mesh, in_specs=(jax.P(), rows), out_specs=rows)
+    sharded, want = jax.device_put(xs, jax.NamedSharding(mesh, rows)), gradient(run, xs)
+    for way in run, jax.vmap(run, (None, 0)), by_device:
+        np.testing.assert_allclose(gradient(way, sharded), want, atol=1e-5)
 
 
 def sample_and_train(folder, mesh):

@@ -138,7 +138,7 @@ def backpropagate(
     shape = list(d_ys.shape[1:])
     shape[layout.feature_axis] = cell.hidden
     shape.insert(layout.chunk_axis, chunk)
-    gate = jnp.zeros(shape, xs.dtype)
+    gate = jnp.zeros_like(xs, shape=shape)
     gates = jnp.concatenate([gate] * len(summed), layout.feature_axis)
     deltas = _Deltas(gates, [None if s else gate for s in summed])
 

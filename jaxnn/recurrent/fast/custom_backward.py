@@ -5,6 +5,8 @@ batch axis where the function does, and two different schedules need not.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import jax
@@ -16,9 +18,10 @@ from jax.interpreters import ad, batching, mlir
 from jaxnn.core import PyTree
 
 # Computes `fast(*arrays)`. It is differentiated and transposed as `slow`, the same function in
-# plain JAX, unless it has a `jvp` or `transpose` rule of its own.
+# plain JAX, unless it has a `jvp`, `transpose` or `batch` rule of its own.
 _shortcut = Primitive("shortcut")
 _shortcut.multiple_results = True
+_NO_RULES = {"jvp": None, "transpose": None, "batch": None}
 
 
 def _evaluate(*args: Array, fast: Callable, **_: Any) -> list[Array]:
@@ -31,21 +34,38 @@ def _types_and_effects(*args: Any, fast: Callable, **_: Any) -> tuple:
 
 
 def _jvp(args: Sequence, tangents: Sequence, *, slow: Callable, jvp: Any, **_: Any) -> tuple:
-    args, tangents = tuple(args), tuple(map(ad.instantiate_zeros, tangents))
-    return jvp(args, tangents) if jvp else jax.jvp(slow, args, tangents)
+    moves = [not isinstance(t, ad.Zero) and t.dtype != jax.dtypes.float0 for t in tangents]
+    direction = list(compress(tangents, moves))
+    if jvp:
+        return jvp(args, moves, direction)
+    function, at = _restricted(slow, args, moves)
+    return jax.jvp(function, (at,), (direction,))
+
+
+def _restricted(function: Callable, args: Sequence, moves: Sequence[bool]) -> tuple[Callable, list]:
+    """A function of only the arguments that move, so no work goes to the others; and those."""
+    return lambda new: function(*_replaced(args, moves, new)), list(compress(args, moves))
+
+
+def _replaced(values: Sequence, where: Sequence[bool], new: Sequence) -> list:
+    remaining = iter(new)
+    return [next(remaining) if here else old for old, here in zip(values, where, strict=True)]
 
 
 def _transpose(cotangents: Sequence, *args: Any, slow: Callable, transpose: Any, **_: Any) -> list:
     linear = list(map(ad.is_undefined_primal, args))
-    at = [jnp.zeros_like(a.aval) if wanted else a for a, wanted in zip(args, linear, strict=True)]
+    zeros = [ad.instantiate_zeros(ad.Zero(a.aval)) for a in compress(args, linear)]
+    at = _replaced(args, linear, zeros)
     cotangents = list(map(ad.instantiate_zeros, cotangents))
     gradients = transpose(at, cotangents) if transpose else jax.vjp(slow, *at)[1](cotangents)
     return [g if wanted else None for g, wanted in zip(gradients, linear, strict=True)]
 
 
-def _batch(args: Sequence, axes: Sequence, *, fast: Callable, slow: Callable, **_: Any) -> tuple:
-    fast, slow = (jax.vmap(function, tuple(axes)) for function in (fast, slow))
-    outputs = _shortcut.bind(*args, fast=fast, slow=slow, jvp=None, transpose=None)
+def _batch(args: Sequence, axes: Sequence, *, fast: Any, slow: Any, batch: Any, **_: Any) -> tuple:
+    outputs = batch(args, axes) if batch else []
+    if not outputs:  # no rule, or one that declines
+        fast, slow = (jax.vmap(function, tuple(axes)) for function in (fast, slow))
+        outputs = _shortcut.bind(*args, fast=fast, slow=slow, **_NO_RULES)
     return outputs, [0] * len(outputs)
 
 
@@ -69,57 +89,87 @@ class Passes(NamedTuple):
     backward: Callable
     """`(operands, flags, saved, d_outputs) -> d_operands`."""
 
+    def mapped(self, is_mapped: tuple[PyTree, PyTree]) -> "Passes":
+        """The passes under `vmap`, over the first axis of these operands and flags."""
+        axes = jax.tree.map(lambda mapped: 0 if mapped else None, is_mapped)
 
-def with_backward_pass(passes: Passes, operands: PyTree, flags: PyTree) -> PyTree:
+        def backward(*args: PyTree) -> PyTree:
+            each = jax.vmap(self.backward, (*axes, 0, 0))(*args)
+            return jax.tree.map(lambda d, mapped: d if mapped else d.sum(0), each, is_mapped[0])
+
+        others = (jax.vmap(run, axes) for run in (self.reference, self.alone, self.forward))
+        return Passes(*others, backward=backward)
+
+
+def with_backward_pass(
+    passes: Passes, operands: PyTree, flags: PyTree, under_vmap: Callable = lambda *_: None
+) -> PyTree:
     """`reference(operands, flags)`, computed by `forward` and back-propagated by `backward`.
 
-    Forward mode, second derivatives and the gradient of a `vmap` differentiate `reference`.
-    `operands` are arrays of floats, and `flags` are arrays that are not differentiated.
+    Forward mode and second derivatives differentiate `reference`. `operands` are arrays of floats,
+    and `flags` are arrays that are not differentiated.
+
+    `under_vmap((operands, flags), is_mapped)` gives the outputs of a `vmap`, whose axis comes first
+    in all that has it. Where it gives `None`, the gradient of that `vmap` is `reference`'s.
     """
     # The rules run later, perhaps outside the caller's `with jax.default_matmul_precision(...)`.
     as_called = jax.default_matmul_precision(jax.config.values["jax_default_matmul_precision"])
     reference, alone, forward, backward = map(as_called, passes)
     alone = jax.jit(alone)  # traced once for all its uses
     outputs_like = jax.eval_shape(alone, operands, flags)[0]
-
-    def call(fast: Callable, slow: Callable, args: tuple, like: PyTree, **rules: Callable) -> Any:
-        """Bind the primitive to functions of pytrees, whose result is structured as `like` is."""
-        leaves, structure = jax.tree.flatten(args)
-
-        def flat(function: Callable) -> Callable:
-            return lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
-
-        results = _shortcut.bind(
-            *leaves, fast=flat(fast), slow=flat(slow), **{"jvp": None, "transpose": None} | rules
-        )
-        return _shaped_like(like, results)
-
-    def push(operands: PyTree, flags: PyTree, saved: PyTree, direction: PyTree) -> PyTree:
-        return jax.jvp(lambda at: reference(at, flags), (operands,), (direction,))[1]
-
-    def pull(operands: PyTree, flags: PyTree, saved: PyTree, d_outputs: PyTree) -> PyTree:
-        return jax.vjp(lambda at: reference(at, flags), operands)[1](d_outputs)[0]
-
     inputs_like = _skeleton((operands, flags))
 
-    def jvp(leaves: Sequence, tangents: Sequence) -> tuple[list, list]:
-        inputs, (direction, _) = (_shaped_like(inputs_like, a) for a in (leaves, tangents))
+    def jvp(leaves: Sequence, moves: Sequence[bool], direction: list) -> tuple[list, list]:
+        def restricted(inputs: tuple) -> tuple[Callable, list]:
+            return _restricted(
+                partial(_on_leaves, reference, inputs_like), jax.tree.leaves(inputs), moves
+            )
+
+        def push(inputs: tuple, saved: PyTree, direction: list) -> list:
+            function, at = restricted(inputs)
+            return jax.jvp(function, (at,), (direction,))[1]
+
+        def pull(inputs: tuple, saved: PyTree, d_outputs: list) -> list:
+            return jax.vjp(*restricted(inputs))[1](d_outputs)[0]
+
+        def pull_fast(inputs: tuple, saved: PyTree, d_outputs: list) -> list:
+            gradient = backward(*inputs, saved, _shaped_like(outputs_like, d_outputs))
+            return list(compress(jax.tree.leaves(gradient), moves))
+
+        inputs = _shaped_like(inputs_like, leaves)
         # A second derivative goes through `reference`, where no record has to be differentiated.
         outputs, saved = forward(*jax.lax.stop_gradient(inputs))
-        outputs = call(lambda a, _: a, lambda _, a: reference(*a), (outputs, inputs), outputs)
-        args = (*inputs, saved, direction)
+        outputs = _call(lambda a, _: a, lambda _, a: reference(*a), (outputs, inputs))
+        args = inputs, saved, direction
         args_like = _skeleton(args)
 
-        def transpose(leaves: Sequence, cotangents: Sequence) -> list:
-            *known, direction = _shaped_like(args_like, leaves)
-            d_outputs = _shaped_like(outputs_like, cotangents)
-            gradient = call(backward, pull, (*known, d_outputs), direction)
-            return [None] * len(jax.tree.leaves(known)) + jax.tree.leaves(gradient)
+        def transpose(leaves: Sequence, d_outputs: list) -> list:
+            *known, _ = _shaped_like(args_like, leaves)
+            return [None] * len(jax.tree.leaves(known)) + _call(
+                pull_fast, pull, (*known, d_outputs)
+            )
 
-        pushed = call(push, push, args, outputs_like, transpose=transpose)
-        return jax.tree.leaves(outputs), jax.tree.leaves(pushed)
+        return outputs, _call(push, push, args, transpose=transpose)
 
-    return call(lambda *a: alone(*a)[0], reference, (operands, flags), outputs_like, jvp=jvp)
+    def batch(leaves: Sequence, axes: Sequence) -> list:
+        pairs = zip(leaves, axes, strict=True)
+        moved = [leaf if axis is None else jnp.moveaxis(leaf, axis, 0) for leaf, axis in pairs]
+        is_mapped = [axis is not None for axis in axes]
+        given = (_shaped_like(inputs_like, values) for values in (moved, is_mapped))
+        return jax.tree.leaves(as_called(under_vmap)(*given))
+
+    outputs = _call(lambda *a: alone(*a)[0], reference, (operands, flags), jvp=jvp, batch=batch)
+    return _shaped_like(outputs_like, outputs)
+
+
+def _call(fast: Callable, slow: Callable, args: tuple, **rules: Callable) -> list[Array]:
+    """Bind the primitive to functions of pytrees. Returns the leaves of the result."""
+    fast, slow = (partial(_on_leaves, function, _skeleton(args)) for function in (fast, slow))
+    return _shortcut.bind(*jax.tree.leaves(args), fast=fast, slow=slow, **_NO_RULES | rules)
+
+
+def _on_leaves(function: Callable, args_like: tuple, *leaves: Array) -> list[Array]:
+    return jax.tree.leaves(function(*_shaped_like(args_like, leaves)))
 
 
 def _skeleton(tree: PyTree) -> PyTree:

@@ -18,6 +18,8 @@ from jaxnn.recurrent.plain_scan import Operands
 # The results of these are stored for the backward pass. Plain arithmetic is cheaper to redo.
 _STATISTICS = frozenset({"reduce_sum", "rsqrt"})
 _ACTIVATIONS = frozenset({"exp", "log", "log1p", "logistic", "tanh"})
+# No other axis has this size. Arrays of it are only traced.
+_TELLTALE_ROWS = 1_000_003
 
 
 class Pullback(struct.PyTreeNode):
@@ -105,10 +107,7 @@ class GateUse(NamedTuple):
 
 def gate_use(cell: GatedCell, operands: Operands) -> GateUse:
     """Find that out by tracing them."""
-    params, xs, state, _ = operands
-    projection = [jax.ShapeDtypeStruct((xs.shape[1], cell.hidden), xs.dtype)] * cell.gate_count
-    jaxpr = jax.make_jaxpr(cell.update)(projection, projection, state, params.extra).jaxpr
-    gates = cell.gate_count
+    jaxpr, gates = _trace_gates(cell, operands, operands.xs.shape[1]), cell.gate_count
     given = [id(variable) for variable in jaxpr.invars[: 2 * gates]]
     pairs = [{*pair} for pair in zip(given[:gates], given[gates:], strict=True)]
     reads = [(op.primitive.name, {*map(id, op.invars)}) for op in jaxpr.eqns]
@@ -117,3 +116,25 @@ def gate_use(cell: GatedCell, operands: Operands) -> GateUse:
         all(name == "add" and read in pairs for name, read in reads if not read.isdisjoint(given)),
         any(op.primitive.name in ("reduce_sum", "reduce_max") for op in operations_in(jaxpr)),
     )
+
+
+def takes_more_rows(cell: GatedCell, operands: Operands) -> bool:
+    """Whether the gates keep a batch axis throughout, which `h.mean()` or `h[0]` would not."""
+    try:
+        jaxpr = _trace_gates(cell, operands, _TELLTALE_ROWS)
+    except (TypeError, ValueError):
+        return False
+
+    def by_row(variable: Any) -> bool:
+        return _TELLTALE_ROWS in getattr(variable.aval, "shape", ())
+
+    readers = (op for op in operations_in(jaxpr) if any(map(by_row, op.invars)))
+    return all(by_row(result) for op in readers for result in op.outvars)
+
+
+def _trace_gates(cell: GatedCell, operands: Operands, rows: int) -> Any:
+    (params, xs, state, _), like = operands, jax.ShapeDtypeStruct
+    projection = [like((rows, cell.hidden), xs.dtype)] * cell.gate_count
+    batch_axes = xs.ndim - 2
+    state = jax.tree.map(lambda a: like((rows, *a.shape[batch_axes:]), a.dtype), state)
+    return jax.make_jaxpr(cell.update)(projection, projection, state, params.extra).jaxpr

@@ -12,7 +12,7 @@ from jaxnn.core.one_kernel import in_one_kernel
 from jaxnn.core.substitution import substitute
 from jaxnn.recurrent.fast import stepwise
 from jaxnn.recurrent.fast.bptt import backpropagate, replay
-from jaxnn.recurrent.fast.custom_backward import Passes, with_backward_pass
+from jaxnn.recurrent.fast.custom_backward import Passes
 from jaxnn.recurrent.fast.layouts import Rows
 from jaxnn.recurrent.gated import GatedCell, Projection, hidden_of
 from jaxnn.recurrent.kernels import fused_scan
@@ -22,9 +22,7 @@ from jaxnn.recurrent.plain_scan import Flags, Operands, apply_reset, entering_st
 _ACCELERATOR_UNROLL = 4
 
 
-def gated_scan(
-    cell: GatedCell, schedule: str, operands: Operands, flags: Flags
-) -> tuple[PyTree, Array]:
+def passes_of(cell: GatedCell, schedule: str) -> Passes:
     """What `plain_scan` returns, sooner. The operands have exactly one batch axis."""
     forward, backward = {
         "stepwise": (stepwise.forward, stepwise.backward),
@@ -37,8 +35,7 @@ def gated_scan(
         # states. But it does not align the weights.
         hoists = cell.gate_count == 1 and cell.hidden % CACHE_LINE == 0
         alone = _hoisted_forward if hoists else stepwise.alone
-    passes = Passes(*(partial(run, cell) for run in (plain_scan, alone, forward, backward)))
-    return with_backward_pass(passes, operands, flags)
+    return Passes(*(partial(run, cell) for run in (plain_scan, alone, forward, backward)))
 
 
 def _hoisted_forward(cell: GatedCell, operands: Operands, flags: Flags) -> tuple[tuple, tuple]:

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxnn.core import PyTree
 from jaxnn.core.arrays import at, put, zero_masked
+from jaxnn.core.devices import varying_like
 from jaxnn.core.one_kernel import in_one_kernel
 from jaxnn.recurrent.fast.bptt import Tape, backpropagate, replay
 from jaxnn.recurrent.fast.gate_derivatives import Pullback, gate_use, update, update_with_pullback
@@ -160,7 +161,8 @@ def _scan(
     first = jnp.int32(0)
     _, like = jax.eval_shape(lambda: advance(first, *multiply(first, start)))
     entries, structure = jax.tree.flatten(like)
-    carry = first, start, [jnp.zeros((time, *entry.shape), entry.dtype) for entry in entries]
+    blank = [jnp.zeros((time, *entry.shape), entry.dtype) for entry in entries]
+    carry = first, start, varying_like(blank, start)
     (_, state, records), _ = in_one_kernel(partial(lax.scan, step, carry, length=time))
     return state, jax.tree.unflatten(structure, records)
 
