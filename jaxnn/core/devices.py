@@ -66,6 +66,11 @@ def sharded_like(function: Callable, array: Array, batch_axes: int) -> Callable:
     return jax.sharding.auto_axes(function, out_sharding=by_batch)
 
 
+def is_sharded_explicitly(tree: PyTree) -> bool:
+    """Whether some array's type shares an axis out, which can then not be merged or looped over."""
+    return any(any(jax.typeof(array).sharding.spec) for array in jax.tree.leaves(tree))
+
+
 def varying_like(tree: PyTree, like: PyTree) -> PyTree:
     """Inside `shard_map`, `tree` typed as differing between devices wherever any of `like` does.
 

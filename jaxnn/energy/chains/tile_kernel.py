@@ -1,6 +1,7 @@
 """Sweeps of a general Boltzmann machine. Units that are coupled are never updated together."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxnn.core.one_kernel import in_one_kernel
+from jaxnn.core.substitution import in_turn_under_vmap
 from jaxnn.energy.boltzmann import Boltzmann, BoltzmannParams
 from jaxnn.energy.chains import neighbours
 from jaxnn.energy.chains.kernel import Conditions, Kernel, Rule
@@ -24,6 +26,8 @@ from jaxnn.energy.units import Units, energy_gap
 
 # Where units have this many neighbours, it pays to fill a CPU's last vector with idle chains.
 _MANY_TERMS = 16
+# Under `vmap`, a CPU launches each unit's update by itself. That pays only for many small members.
+_FEW_MEMBERS, _MANY_SLOTS, _MANY_CHAINS = 8, 64, 64
 
 
 class _Given(NamedTuple):
@@ -93,6 +97,14 @@ class TileKernel(Kernel):
         return self.enter(_out_of_slots(stored_tiling(self.model, self.order), stored))
 
     def sweep(self, key: Array, chains: Array, temperature: Array) -> tuple[Array, Moved]:
+        (slots, count), run = chains.shape, functools.partial(self._sweep, key, chains, temperature)
+        if not on_a_cpu():
+            return run()
+        fills_vectors = count >= _MANY_CHAINS or (count == 1 and self.model.is_sparse)
+        is_large = fills_vectors and slots >= _MANY_SLOTS
+        return in_turn_under_vmap(run, math.inf if is_large else _FEW_MEMBERS)
+
+    def _sweep(self, key: Array, chains: Array, temperature: Array) -> tuple[Array, Moved]:
         updated, temperature = self.updated, jnp.reshape(temperature, (1, -1))
         orders, thresholds = self.draw_sweep(key, chains[updated], temperature)
         count, widen = chains.shape[1], functools.partial(_widen, self.lanes)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn.core import PyTree
+from jaxnn.core.devices import is_sharded_explicitly
 from jaxnn.recurrent.fast.custom_backward import Passes, with_backward_pass
 from jaxnn.recurrent.fast.gate_derivatives import takes_more_rows
 from jaxnn.recurrent.fast.gated_scan import passes_of
@@ -51,9 +52,7 @@ def _under_vmap(
     own_params, size = jax.tree.leaves(mapped.params), len(operands.xs)
     if all(own_params):
         return with_backward_pass(passes.mapped(is_mapped), operands, flags)
-    # An axis that is sharded explicitly cannot be merged with another.
-    is_sharded = any(any(jax.typeof(array).sharding.spec) for array in jax.tree.leaves(inputs))
-    if any(own_params) or not mapped.xs or not size or is_sharded:
+    if any(own_params) or not mapped.xs or not size or is_sharded_explicitly(inputs):
         return None
 
     def as_batch(axis: int, tree: PyTree, has_axis: PyTree) -> PyTree:
