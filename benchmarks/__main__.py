@@ -13,7 +13,7 @@ from benchmarks.harness import Case, race_several
 _FAMILIES = "recurrent ragged own_cells generation perceptron sequence_training rbm gibbs"
 CASES: list[Case] = [
     case
-    for family in f"{_FAMILIES} annealing sweeps growth gpu".split()
+    for family in f"{_FAMILIES} annealing transforms sweeps growth gpu".split()
     for case in importlib.import_module(f"benchmarks.{family}").CASES
 ]
 

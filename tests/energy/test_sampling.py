@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from jaxnn.energy import RBM, Boltzmann, Gibbs, on_probability, sample, stochastic_unit
+from jaxnn.energy import RBM, Boltzmann, Gibbs, Graph, on_probability, sample, stochastic_unit
 from jaxnn.energy.chains import tile_kernel
 from jaxnn.energy.chains.driver import run_sweeps
 from jaxnn.energy.chains.kernel import Conditions, Kernel, bind
@@ -90,6 +90,18 @@ def test_vmap_equals_separate_calls_and_float64_is_kept(key, float64):
     together = jax.vmap(run)(temperatures)
     assert together.dtype == np.float64
     assert_close(together, np.stack([run(t) for t in temperatures]), 0)
+
+
+@pytest.mark.parametrize(("chains", "members"), [(1, 9), (5, 2), (5, 9)])
+def test_a_vmap_over_sparse_machines_equals_separate_calls(chains, members, key, optimized):
+    machine = Boltzmann(64, graph=Graph.lattice(8, 8), sparse=True)
+    keys, params = jax.random.split(key, members), random_params(machine)
+
+    def run(key, scale):
+        return sample(key, machine, jax.tree.map(lambda p: scale * p, params), chains, 3)
+
+    scales = 2.0 ** -np.arange(members, dtype=np.float32)
+    assert_close(jax.vmap(run)(keys, scales), np.stack(list(map(run, keys, scales))), 0)
 
 
 def test_new_values_do_not_compile_again(compilations):

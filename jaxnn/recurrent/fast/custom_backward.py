@@ -91,14 +91,14 @@ class Passes(NamedTuple):
 
     def mapped(self, is_mapped: tuple[PyTree, PyTree]) -> "Passes":
         """The passes under `vmap`, over the first axis of these operands and flags."""
-        axes = jax.tree.map(lambda mapped: 0 if mapped else None, is_mapped)
+        axes = jax.tree.map(lambda own: 0 if own else None, is_mapped)
 
         def backward(*args: PyTree) -> PyTree:
             each = jax.vmap(self.backward, (*axes, 0, 0))(*args)
-            return jax.tree.map(lambda d, mapped: d if mapped else d.sum(0), each, is_mapped[0])
+            return jax.tree.map(lambda d, own: d if own else d.sum(0), each, is_mapped[0])
 
-        others = (jax.vmap(run, axes) for run in (self.reference, self.alone, self.forward))
-        return Passes(*others, backward=backward)
+        mapped = partial(jax.vmap, in_axes=axes)
+        return Passes(mapped(self.reference), mapped(self.alone), mapped(self.forward), backward)
 
 
 def with_backward_pass(
