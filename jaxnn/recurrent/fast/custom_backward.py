@@ -121,9 +121,8 @@ def with_backward_pass(
 
     def jvp(leaves: Sequence, moves: Sequence[bool], direction: list) -> tuple[list, list]:
         def restricted(inputs: tuple) -> tuple[Callable, list]:
-            return _restricted(
-                partial(_on_leaves, reference, inputs_like), jax.tree.leaves(inputs), moves
-            )
+            function = partial(_on_leaves, reference, inputs_like)
+            return _restricted(function, jax.tree.leaves(inputs), moves)
 
         def push(inputs: tuple, saved: PyTree, direction: list) -> list:
             function, at = restricted(inputs)
@@ -145,9 +144,8 @@ def with_backward_pass(
 
         def transpose(leaves: Sequence, d_outputs: list) -> list:
             *known, _ = _shaped_like(args_like, leaves)
-            return [None] * len(jax.tree.leaves(known)) + _call(
-                pull_fast, pull, (*known, d_outputs)
-            )
+            gradient = _call(pull_fast, pull, (*known, d_outputs))
+            return [None] * len(jax.tree.leaves(known)) + gradient
 
         return outputs, _call(push, push, args, transpose=transpose)
 
