@@ -58,8 +58,10 @@ def check_a_batch_on_explicit_axes(key, devices):
 
     by_device = jax.shard_map(run, mesh=mesh, in_specs=(jax.P(), rows), out_specs=rows)
     sharded, want = jax.device_put(xs, jax.NamedSharding(mesh, rows)), gradient(run, xs)
-    for way in run, jax.vmap(run, (None, 0)), by_device:
+    for way in run, by_device:
         np.testing.assert_allclose(gradient(way, sharded), want, atol=1e-5)
+    with jax.set_mesh(mesh):  # without it, JAX cannot map a scan over an explicit axis
+        np.testing.assert_allclose(gradient(jax.vmap(run, (None, 0)), sharded), want, atol=1e-5)
 
 
 def sample_and_train(folder, mesh):

@@ -48,11 +48,13 @@ def _under_vmap(
 
     Otherwise, a mapped backward pass would hold a gradient of the shared weights for each member.
     """
+    if is_sharded_explicitly(inputs):
+        return None
     (operands, flags), (mapped, flags_mapped) = inputs, is_mapped
     own_params, size = jax.tree.leaves(mapped.params), len(operands.xs)
     if all(own_params):
         return with_backward_pass(passes.mapped(is_mapped), operands, flags)
-    if any(own_params) or not mapped.xs or not size or is_sharded_explicitly(inputs):
+    if any(own_params) or not mapped.xs or not size:
         return None
 
     def as_batch(axis: int, tree: PyTree, has_axis: PyTree) -> PyTree:
